@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from addon_operator.values import jsonio, yamlio
@@ -55,10 +56,15 @@ class Stamp:
         return object | {"metadata": metadata}
 
 
-class Stamped(NamedTuple):
+@dataclass(frozen=True)
+class Stamped:
     text: str
     objects: list[Json]  # without Helm's hooks
     hooks: Sequence[Json] = ()
+
+    @cached_property
+    def checksum(self) -> str:
+        return checksum(self.objects)
 
 
 def stamp(
@@ -92,6 +98,15 @@ def joined(objects: Sequence[Json]) -> str:
 def checksum(objects: Sequence[Json]) -> str:
     """Of the content alone, so that neither order, layout nor the version of Helm causes an upgrade."""
     return hashlib.md5(b"\n".join(sorted(map(jsonio.dumps, objects))), usedforsecurity=False).hexdigest()
+
+
+def exposes(objects: Sequence[Json], namespace: str) -> bool:
+    """A manifest that we did not stamp may hold the operator's namespace without the mark that keeps it."""
+    return any(
+        (object.get("kind"), object["metadata"].get("name")) == ("Namespace", namespace)
+        and not KEEP.items() <= _annotations(object).items()
+        for object in objects
+    )
 
 
 def merge_patch(old: Json, new: Json) -> Json:

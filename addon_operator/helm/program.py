@@ -58,6 +58,7 @@ class Helm:
     def __init__(self, settings: Settings, scratch: Path) -> None:
         self.path, self.scratch = find_helm(), scratch
         self.plugins = scratch / "helm-plugins"
+        self.history_max = settings.helm_history_max
         self._settings = settings
         self._slots = processes.Slots(settings.helm_concurrency or concurrency(), _BUSY_SECONDS)
         self._major: asyncio.Future[int] | None = None
@@ -100,6 +101,17 @@ class Helm:
         if not found or (int(found[1]), int(found[2])) < OLDEST:
             raise OperatorError(f"{self.path} says {said.strip()!r}, but Helm 3.17 or later is needed")
         return int(found[1])
+
+    def prunes(self, revisions: int) -> bool:
+        """Whether one more revision would pass the history's limit."""
+        return 0 < self.history_max <= revisions
+
+    async def change(self, command: str, namespace: str, *arguments: str) -> None:
+        """Install, upgrade, roll back or uninstall."""
+        flags = [f"--namespace={namespace}", f"--timeout={self._settings.helm_timeout}s"]
+        if command != "uninstall" and await self.major() >= 4:
+            flags.append("--server-side=false")  # which would refuse unknown fields, where Helm 3 warns
+        await self.run([command, *arguments, *flags])
 
     async def run(self, arguments: Sequence[str], timeout: float | None = None) -> str:
         """Its standard output. Warnings go to the log."""

@@ -5,7 +5,7 @@ import base64
 import gzip
 import hashlib
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from addon_operator.errors import OperatorError
@@ -27,9 +27,11 @@ RENDERED = "addon-operator.io/rendered"  # the checksum of what they rendered
 UNPROVEN = "addon-operator.io/unproven"  # its workloads have not been ready yet
 REJECTED = "addon-operator.io/rejected"  # the digest that was rolled back
 REVISION = "addon-operator.io/revision"  # Helm copies labels to later revisions; the four above hold for this one only
+REJECTED_BECAUSE = "addon-operator.io/rejected-because"  # an annotation
 GO_CHECKSUM = "moduleChecksum"
 LEGACY_CHECKSUM = "_addonOperatorModuleChecksum"
 
+_LONGEST_CAUSE = 4_000
 _FRESH_SECONDS = 5  # auto-heal catches what changes so soon after a survey
 
 
@@ -41,12 +43,14 @@ class Record:
     object_name: str
     uid: str
     labels: Mapping[str, str]
+    rejected_because: str = ""
     has_legacy_checksum: bool = False
 
     @classmethod
     def of(cls, object: Json) -> "Record":
         metadata = object["metadata"]
-        return cls(metadata["namespace"], metadata["name"], metadata["uid"], metadata["labels"])
+        cause = metadata.get("annotations", {}).get(REJECTED_BECAUSE, "")
+        return cls(metadata["namespace"], metadata["name"], metadata["uid"], metadata["labels"], cause)
 
     @property
     def place(self) -> Place:
@@ -175,22 +179,20 @@ class Records:
         manifest = (await self._release(record))[1].get("manifest") or ""
         return await off_loop(len(manifest), lambda: manifests.objects_in(manifest))
 
-    async def label(self, record: Record, labels: Mapping[str, str]) -> Record:
+    async def label(self, record: Record, labels: Mapping[str, str], rejected_because: str = "") -> Record:
         if all(record.labels.get(key, "") == value for key, value in labels.items()):
             return record
-        patch = {"metadata": {"uid": record.uid, "labels": dict(labels)}}
+        annotations = {REJECTED_BECAUSE: rejected_because[:_LONGEST_CAUSE] or None}
+        patch = {"metadata": {"uid": record.uid, "labels": dict(labels), "annotations": annotations}}
         return Record.of(await self._api.patch(self._resource, record.namespace, record.object_name, patch))
 
     async def delete(self, record: Record) -> None:
         await self._api.delete(self._resource, record.namespace, record.object_name, preconditions={"uid": record.uid})
 
-    async def restamp(self, record: Record, stamp: manifests.Stamp) -> None:
-        await self.rewrite(record, lambda manifest: manifests.stamp(manifest, stamp).text)
-
-    async def rewrite(self, record: Record, edit: Callable[[str], str]) -> None:
+    async def rewrite(self, record: Record, objects: Sequence[Json]) -> None:
         """Change the stored manifest, which is what an uninstall and the next upgrade go by."""
         stored, release = await self._release(record)
-        release["manifest"] = edit(release["manifest"])
+        release["manifest"] = manifests.joined(objects)
         text = base64.b64encode(gzip.compress(jsonio.dumps(release)))
         stored["data"]["release"] = (base64.b64encode(text) if self._resource is SECRETS else text).decode()
         await self._api.replace(self._resource, stored)

@@ -1,31 +1,27 @@
 """Frees a release that holds a kind which is no longer served. Helm would neither upgrade nor uninstall it."""
 
 from addon_operator import logs
-from addon_operator.helm import manifests
-from addon_operator.helm.records import Record, Records
+from addon_operator.helm.rendering import Place
 from addon_operator.kube.api import Api, ApiError
 from addon_operator.kube.discovery import Served
+from addon_operator.values.jsonio import Json
 
 log = logs.logger("helm")
 
 
-async def forget(api: Api, records: Records, record: Record) -> bool:
-    """Objects move to a version of their API that is served, or else leave the record. True if any did."""
-    served, objects = await api.discovery.refresh(), await records.objects(record)
+async def moved(api: Api, place: Place, objects: list[Json]) -> list[Json]:
+    """For the release's record: each object in a version of its API that is served, or else left out."""
+    served = await api.discovery.refresh()
     kinds = [(str(object.get("apiVersion")), str(object.get("kind"))) for object in objects]
     moves = {kind: _successor(served, *kind) for kind in dict.fromkeys(kinds) if await _is_gone(api, served, *kind)}
-    if not moves:
-        return False
     for (version, kind), successor in moves.items():
         outcome = f"goes by {successor}" if successor else "forgets its objects of that kind"
-        log.warn(f"The cluster no longer serves {kind} in {version}, so release {record.place} {outcome}")
-    kept = [
+        log.warn(f"The cluster no longer serves {kind} in {version}, so release {place} {outcome}")
+    return [
         object | {"apiVersion": version}
         for object, kind in zip(objects, kinds, strict=True)
         if (version := moves.get(kind, kind[0]))
     ]
-    await records.rewrite(record, lambda _: manifests.joined(kept))
-    return True
 
 
 async def _is_gone(api: Api, served: Served, version: str, kind: str) -> bool:

@@ -8,48 +8,20 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Protocol
 
 from addon_operator import logs
 from addon_operator.errors import OperatorError, describe
-from addon_operator.modules.discovery import Module
 from addon_operator.runtime.causes import STARTUP, Cause
-from addon_operator.runtime.enabling import Said, Standing, Verdict, after_script, counts_as_enabled
+from addon_operator.runtime.enabling import Standing, Verdict, after_script
 from addon_operator.runtime.lanes import Lanes
 from addon_operator.runtime.plan import ALONE, Progress, Step, is_settled, retry_delay, unmet_requirement
-from addon_operator.runtime.scripts import Files, Scripts
+from addon_operator.runtime.scripts import Scripts
+from addon_operator.runtime.verdicts import Verdicts
+from addon_operator.runtime.world import World
 
 QUICK_REPEATS = 8  # how often one hook may cause more work in a row before it is made to wait
 
 log = logs.logger("converge")
-
-
-class World(Protocol):
-    async def before_all(self, cause: Cause) -> None:
-        """Start the global hooks if they have not started, then run `beforeAll`."""
-
-    async def after_all(self, cause: Cause) -> Sequence[str]:
-        """Returns the hooks that changed global values."""
-
-    async def purge(self) -> None: ...
-
-    def judge(self, m: Progress, earlier: dict[str, tuple[Module, Verdict]]) -> Verdict: ...
-
-    def script_files(self, module: Module, enabled: list[str]) -> Files: ...
-
-    async def run_script(self, module: Module, files: Files) -> Said: ...
-
-    def confirmation_missing(self, m: Progress) -> str:
-        """Why the module may not be uninstalled, or nothing."""
-
-    def decided(self, enabled: list[str]) -> None: ...
-
-    def dismiss(self, m: Progress) -> None:
-        """The module is leaving: drop its tasks and stop its schedules."""
-
-    async def perform(self, m: Progress, step: Step, cause: Cause) -> None: ...
-
-    def converged(self, cause: Cause, seconds: float) -> None: ...
 
 
 @dataclass
@@ -60,22 +32,21 @@ class _Request:
 
 
 class Converger:
-    def __init__(self, modules: dict[str, Progress]) -> None:
+    def __init__(self, world: World, modules: dict[str, Progress]) -> None:
         self.modules = modules
-        self.lanes = Lanes(modules, self._perform, self._paused, self._wake_up)
-        self.scripts = Scripts(lambda module, files: self._world.run_script(module, files), self._decide_late)
+        self.lanes = Lanes(modules, self._perform, self.undecided, self._wake_up)
+        self.scripts = Scripts(world.run_script, self._decide_late)
         self.ready = False
         self.cause = Cause(STARTUP)
         self.failures, self.error = 0, ""  # of the global hooks
         self.listeners: list[Callable[[], None]] = []  # told whenever anything may have changed
-        self._world: World
+        self._world, self._verdicts = world, Verdicts(world, self.lanes, self.scripts)
         self._request: _Request | None = _Request(self.cause, from_the_start=True, awaited=True)
         self._beginning: _Request | None = None
         self._target: int | None = None  # the converge that `afterAll` waits for
         self._began_at = self._retry_at = 0.0
         self._latest = self.cause, 0.0  # why and when the latest converge began
         self._edited = False  # since the work in hand began, so its failure may be out of date
-        self._enabled: list[str] | None = None
         self._decision: _Request | None = None  # what to ask for if deciding again changes the enabled set
         self._deciding = self._recheck = False
         self._repeats: Counter[str] = Counter()
@@ -127,26 +98,23 @@ class Converger:
     def _restarting(self) -> bool:
         return any(request and request.from_the_start for request in (self._request, self._beginning))
 
-    def _paused(self) -> bool:
-        return self._restarting() or self._decision is not None or self._deciding
-
-    @property
     def undecided(self) -> bool:
-        return self._paused()
+        """Then no step starts."""
+        return self._restarting() or self._decision is not None or self._deciding
 
     async def until_decided(self) -> None:
         """Call this before the last look at `leaving`: an edit that enables the module may not be judged yet."""
         changed = asyncio.Event()
         self.listeners.append(changed.set)
         try:
-            while self.undecided:
+            while self.undecided():
                 changed.clear()
                 await changed.wait()
         finally:
             self.listeners.remove(changed.set)
 
-    async def run(self, world: World) -> None:
-        self._world, loop = world, asyncio.get_running_loop()
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
         while True:
             self._wake.clear()
             self._edited, rested = False, loop.time() >= self._retry_at
@@ -155,7 +123,7 @@ class Converger:
                     await self._finish()
                 elif rested and self._request:
                     await self._begin(self._request)
-                elif self._decision and self._enabled is not None:
+                elif self._decision and self._verdicts.enabled is not None:
                     await self._decide_alone()
                 elif rested and self._may_recheck():
                     await self._ask_all_scripts()
@@ -188,7 +156,7 @@ class Converger:
         return bool(m.step) or (m.due == ALONE and m.enabled and not unmet_requirement(m, self.modules))
 
     def _all_settled(self, converge: int) -> bool:
-        if self._paused() or (self._request and self._request.awaited):
+        if self.undecided() or (self._request and self._request.awaited):
             return False
         return all(is_settled(m, self.modules, converge) for m in reversed(self.modules.values()))
 
@@ -244,7 +212,7 @@ class Converger:
         self._repeats.clear()
         if not self.ready:
             self.ready = True
-            self._release_disabled()
+            self._verdicts.first_converge_is_done()
 
     async def _decide_alone(self) -> None:
         request = self._decision
@@ -264,10 +232,10 @@ class Converger:
         """After the modules that an edit touched have run, so that they do not wait for everybody's scripts."""
         cause = Cause("EnabledScript")
         with self._converge_if_it_fails(cause):
-            verdicts = await self._judge_all(thorough=True, stop=lambda: bool(self._request or self._decision))
+            verdicts = await self._verdicts.gather(thorough=True, stop=lambda: bool(self._request or self._decision))
             if verdicts is not None:
                 self._recheck = False
-                if self._apply(verdicts):
+                if self._verdicts.apply(verdicts):
                     self.converge(cause, from_the_start=True)
 
     @contextmanager
@@ -284,66 +252,9 @@ class Converger:
         self._decision, self._deciding = None, True
         self._recheck &= not thorough
         try:
-            return self._apply(await self._judge_all(thorough=thorough) or {})
+            return self._verdicts.apply(await self._verdicts.gather(thorough=thorough) or {})
         finally:
             self._deciding = False
-
-    async def _judge_all(self, *, thorough: bool, stop: Callable[[], bool] = bool) -> dict[Progress, Verdict] | None:
-        earlier: dict[str, tuple[Module, Verdict]] = {}
-        verdicts: dict[Progress, Verdict] = {}
-        enabled: list[str] = []
-        for m in list(self.modules.values()):
-            verdict = self._world.judge(m, earlier)
-            if verdict.by_script:
-                files = self._world.script_files(m.module, enabled)
-                verdict = after_script(verdict, await self.scripts.answer(m.module, files, thorough=thorough))
-            else:
-                self.scripts.forget(m.name)
-            if stop():
-                return None
-            earlier[m.name], verdicts[m] = (m.module, verdict), verdict
-            if counts_as_enabled(verdict, m.present):
-                enabled.append(m.name)
-        return verdicts
-
-    def _apply(self, verdicts: dict[Progress, Verdict]) -> set[str]:
-        for m, verdict in verdicts.items():
-            if verdict != m.verdict:
-                _announce(m, verdict)
-            self.lanes.set_verdict(m, verdict)
-            if m.step is Step.ASK and not verdict.by_script:
-                self.lanes.interrupt(m)
-        self._release_disabled()
-        before = self._enabled or []
-        self._enabled = [m.name for m, verdict in verdicts.items() if counts_as_enabled(verdict, m.present)]
-        self._world.decided(self._enabled)
-        return {*before} ^ {*self._enabled}
-
-    def _release_disabled(self) -> None:
-        """Let disabled modules leave, unless it is too early to be sure or a confirmation is missing."""
-        for m in self.modules.values():
-            if m.verdict.standing is Standing.DISABLED:
-                self._release(m)
-
-    def _release(self, m: Progress) -> None:
-        # A hook may yet enable a module that only an earlier process has run.
-        sure = self.ready or m.verdict.explicit or m.prepared
-        kept = "it is uninstalled after the first converge" if not sure else self._world.confirmation_missing(m)
-        if sure and kept and kept != m.kept_because and m.present:
-            log.warn(f"Module is disabled, but {kept}", module=m.name)
-        m.kept_because = kept
-        if not m.present:
-            m.prepared = False
-        if m.step in (Step.PREPARE, Step.RUN) and not (kept and m.present):
-            self.lanes.interrupt(m)
-        if m.leaving:
-            self._world.dismiss(m)
-
-    def _concerns_no_other(self, m: Progress, verdict: Verdict) -> bool:
-        """The usual second `false`. Judging every module again for each would take quadratic time."""
-        if m.present or (m.verdict.standing, verdict.standing) != (Standing.VETOED, Standing.DISABLED):
-            return False
-        return not any(r.name == m.name for other in self.modules.values() for r in other.module.definition.requires)
 
     async def _perform(self, m: Progress, step: Step, cause: Cause) -> None:
         if step is not Step.ASK:
@@ -351,21 +262,8 @@ class Converger:
             return
         said = await self.scripts.ask_again(m.module)
         verdict = after_script(Verdict(Standing.ENABLED), said)
-        if not self._paused() and self._concerns_no_other(m, verdict):
-            self.lanes.set_verdict(m, verdict)
-            self._release(m)
-        elif verdict != m.verdict or verdict.standing is Standing.VETOED or self._deciding:
+        settled = not self.undecided() and self._verdicts.apply_alone(m, verdict)
+        if not settled and (verdict != m.verdict or verdict.standing is Standing.VETOED or self._deciding):
             self._decide_late()
         if said and said.enabled is None:
             raise OperatorError(said.reason)
-
-
-def _announce(m: Progress, verdict: Verdict) -> None:
-    if verdict.warning and verdict.warning != m.verdict.warning:
-        log.warn(f"Module {m.name}: {verdict.warning}", module=m.name)
-    if verdict.standing is Standing.INVALID:
-        log.error("Module is invalid, and is left as it is", module=m.name, error=verdict.reason)
-    elif verdict.standing is Standing.ENABLED:
-        log.info("Module is enabled", module=m.name)
-    elif verdict.reason != m.verdict.reason and verdict.standing is not Standing.UNDECIDED:
-        log.info(f"Module does not run: {verdict.reason}", module=m.name)

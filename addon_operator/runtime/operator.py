@@ -44,7 +44,7 @@ class Operator:
         self.lives: dict[str, Lifecycle] = {}
         self.listeners: list[Callable[[], None]] = []  # told whenever a status may have changed
         self.obstacle = "the operator is starting"  # why the first converge has not begun
-        self.converger = Converger({})
+        self.converger = Converger(self, {})
         self.converger.listeners.append(self._changed)
         self.configuration = Configuration(services, self._configuration_edited, self._changed)
         self.runner = Runner(services, self.configuration, self._hook_changed_values)
@@ -54,7 +54,7 @@ class Operator:
         self.webhooks = Webhooks(services, self.configuration)
         self.listeners += [
             self.webhooks.notice_module_configs,
-            partial(self.webhooks.drop_inherited, self._is_switched_off),
+            partial(self.webhooks.drop_inherited, self._will_not_run),
         ]
         self._surroundings = Surroundings(
             services,
@@ -70,6 +70,7 @@ class Operator:
             self._changed,
         )
         self._kubernetes = ""
+        self._rendering_ahead: asyncio.Task[None] | None = None
 
     def _changed(self) -> None:
         for listener in self.listeners:
@@ -98,7 +99,7 @@ class Operator:
             await self._create_config_map()
         services.background.keep("Reading config values", partial(configuration.follow, restore_signal_handlers))
         await self._wait_for_configuration()
-        await self.converger.run(self)
+        await self.converger.run()
 
     async def _read_version(self) -> None:
         self._kubernetes = (await self.services.api.discovery.refresh()).version
@@ -129,12 +130,16 @@ class Operator:
         return Lifecycle(Progress(module, present=bool(self.inventory.records_of(module.name))), self._surroundings)
 
     def _may_serve_webhooks(self) -> dict[str | None, HookSet]:
-        return {h.module: h for h in self.hook_sets() if not (h.module and self._is_switched_off(h.module))}
+        return {h.module: h for h in self.hook_sets() if not (h.module and self._will_not_run(h.module))}
 
-    def _is_switched_off(self, name: str) -> bool:
-        """By config values, which is known before any converge, and with nothing left to confirm."""
+    def _will_not_run(self, name: str) -> bool:
+        """Config values can tell before any converge. A module whose uninstall awaits confirmation is still in use."""
         configured, life = self.configuration.sections.get(name), self.lives.get(name)
-        return bool(configured and life and configured.enabled is False and not self.confirmation_missing(life.m))
+        if not (configured and life):
+            return False
+        m = life.m
+        is_off = configured.enabled is False or (m.verdict.standing in _OFF and not (m.prepared or m.leaving))
+        return is_off and not self.confirmation_missing(m)
 
     async def _create_config_map(self) -> None:
         try:
@@ -217,6 +222,14 @@ class Operator:
             await self.webhooks.register(self.global_hooks)
             await self.global_hooks.synchronize(cause)
             await self.global_hooks.run_in_order("beforeAll", cause)
+        if not self._rendering_ahead or self._rendering_ahead.done():
+            self._rendering_ahead = self.services.background.keep("Rendering ahead", self._render_ahead)
+
+    async def _render_ahead(self) -> None:
+        """One chart at a time, which fills the gaps that scripts, hooks and the end of each order leave."""
+        for life in list(self.lives.values()):
+            if life.m.enabled and not life.m.step:
+                await life.helm.render_ahead()
 
     async def after_all(self, cause: Cause) -> Sequence[str]:
         def shared_values() -> list[object]:
@@ -258,11 +271,6 @@ class Operator:
 
     def decided(self, enabled: list[str]) -> None:
         self.values.enabled = enabled
-        for name, life in self.lives.items():
-            # Its webhooks were taken up at start, before it was known that the module will not run.
-            m = life.m
-            if m.verdict.standing in _OFF and not (m.prepared or m.leaving or self.confirmation_missing(m)):
-                self.webhooks.unregister_soon(name)
 
     def dismiss(self, m: Progress) -> None:
         if life := self.lives.get(m.name):

@@ -50,7 +50,7 @@ class Reporter:
                 action = "create"
                 await self._create(name)
             # While an edit is being weighed, `kubectl wait` must not take the old phase for its outcome.
-            elif not self._operator.converger.undecided or trouble(self._operator):
+            elif not self._operator.converger.undecided() or trouble(self._operator):
                 await self._report(name, live)
         except ApiError as error:
             if error.status == 403 and "terminating" not in str(error):

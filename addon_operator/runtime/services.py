@@ -71,7 +71,7 @@ async def open_services(settings: Settings, connected: Api, metrics: Metrics) ->
                 Sources(watches, filters),
                 executor,
                 Loader(executor, filters),
-                Releases(settings, api, renderer, Records(api, settings)),
+                Releases(api, renderer, Records(api, settings)),
                 Crds(api, settings),
                 values,
                 metrics,

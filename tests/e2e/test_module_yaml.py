@@ -145,7 +145,7 @@ def test_waiting_and_a_rollback_that_outlives_a_restart(op, tree, cluster):
     op.stop()
 
     op.start(wait=False)
-    reaches(op, "web", "Failed", "rolled back")
+    assert "no node fits" in reaches(op, "web", "Failed", "rolled back")["message"]
     assert op.revisions("web")[-1] == (4, "deployed")
     cluster.delete(path)
     until(lambda: image() == "good" and op.revisions("web")[-1] == (5, "deployed"), "the good revision is healed")

@@ -21,8 +21,9 @@ from addon_operator.helm.diff import diff
 from addon_operator.helm.manifests import MAINTENANCE
 from addon_operator.helm.program import Helm, HelmFailed
 from addon_operator.helm.readiness import NotReady
-from addon_operator.helm.releases import Releases, RolledBack
+from addon_operator.helm.releases import Releases
 from addon_operator.helm.rendering import Place, Renderer
+from addon_operator.helm.rollback import RolledBack
 from addon_operator.kube.api import Connection, connect
 from addon_operator.modules.discovery import discover
 from addon_operator.settings import Settings
@@ -74,7 +75,7 @@ class App:
         scratch = self.tree.root / "scratch dir"
         scratch.mkdir(exist_ok=True)
         renderer = Renderer(self.settings, Helm(self.settings, scratch), self.filters, self.tree.root / "cache")
-        self.releases = Releases(self.settings, self.api, renderer, records.Records(self.api, self.settings))
+        self.releases = Releases(self.api, renderer, records.Records(self.api, self.settings))
 
     def write(self, name, content):
         return self.tree.write(self.path / name, content)
@@ -120,6 +121,9 @@ class App:
 
     async def any_absent(self, deployed):
         return self.absent
+
+    async def rendered_ahead(self, digest):
+        return ""
 
     def timed(self, operation):
         self.steps.append(operation)
@@ -273,7 +277,7 @@ async def test_a_failed_upgrade_is_rolled_back_and_not_tried_again(app):
     with pytest.raises(RolledBack, match=r"revision 1.*z_z"):
         await app.apply(maps=bad)
     assert app.maps() == good
-    with pytest.raises(RolledBack, match="module reconcile app"):
+    with pytest.raises(RolledBack, match=r"module reconcile app.*z_z"):
         await app.apply(maps=bad)
     assert len(await app.history()) == 3
 
@@ -283,6 +287,7 @@ async def test_a_failed_upgrade_is_rolled_back_and_not_tried_again(app):
         await app.apply(maps=bad)
     app.absent = False
     assert app.maps() == good
+    assert "z_z" in (await app.history())[-1].rejected_because
     assert await app.apply(maps=good) == []
 
 

@@ -108,8 +108,8 @@ class World:
     @asynccontextmanager
     async def operator(self):
         self.progress = {m.name: Progress(m, present=m.name in self.releases) for m in self.modules}
-        self.converger = converger = Converger(self.progress)
-        running = asyncio.create_task(converger.run(self))
+        self.converger = converger = Converger(self, self.progress)
+        running = asyncio.create_task(converger.run())
         try:
             yield converger
             assert not running.done(), running.exception()

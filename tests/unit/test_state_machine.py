@@ -196,7 +196,8 @@ class UnrulyWorld(World):
     async def assert_settles(self):
         await asyncio.sleep(LONG_ENOUGH)
         converger, wanted = self.converger, self.wanted()
-        assert converger.ready and not converger.in_progress and not converger.undecided and not converger.failures
+        assert converger.ready and not converger.in_progress and not converger.failures
+        assert not converger.undecided()
         assert set(self.enabled) == wanted
         self.assert_up_to_date(wanted)
         for name in self.releases.keys() - wanted:

@@ -3,26 +3,30 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
-from urllib.parse import urlsplit
+from dataclasses import dataclass
 
 from addon_operator import logs
-from addon_operator.errors import InvalidInput, OperatorError, describe
-from addon_operator.kube.api import ApiError, Query
-from addon_operator.kube.discovery import PODS
+from addon_operator.errors import OperatorError, describe
+from addon_operator.kube.api import ApiError
 from addon_operator.runtime.background import wait_and_clear
 from addon_operator.runtime.configuration import Configuration
 from addon_operator.runtime.hook_sets import HookSet
 from addon_operator.runtime.services import Services
-from addon_operator.runtime.webhooks.registration import Registration, certificate_secret
+from addon_operator.runtime.webhooks.endpoint import current_certificate, label_this_pod
+from addon_operator.runtime.webhooks.registration import Registration
 from addon_operator.runtime.webhooks.routes import routes_of, webhook_hooks
 from addon_operator.runtime.webhooks.server import Server
 from addon_operator.values.sections import MODULE_CONFIG
 
-LEADER_LABEL = "addon-operator.io/leader"  # the webhooks' Service selects it
 UPKEEP_SECONDS = 60
 
 log = logs.logger("webhooks")
+
+
+@dataclass
+class _Entry:
+    hooks: HookSet | None  # None until they can be served. Its conversions fail meanwhile, or objects could lose fields
+    inherited: bool = False  # from the last process; the module has not run in this one
 
 
 class Webhooks:
@@ -30,10 +34,7 @@ class Webhooks:
         self._services, self._settings, self._configuration = services, services.settings, configuration
         self._server = Server(configuration.refusal)
         self._registration = Registration(services.api, services.settings)
-        self._served: dict[str | None, HookSet] = {}
-        # Modules whose webhooks cannot be served yet. Unconverted objects could lose fields, so conversions fail.
-        self._awaited: set[str | None] = set()
-        self._inherited: set[str] = set()  # modules that are served since the start, and have not run yet
+        self._entries: dict[str | None, _Entry] = {}  # by module
         self._warned: set[str | None] = set()
         self._turn, self._due = asyncio.Lock(), asyncio.Event()
         self._stale = False  # the API server's records may hold more than is served
@@ -48,53 +49,58 @@ class Webhooks:
             return
         for module in (None, *sorted(registered.modules)) if registered.exists else ():
             if hooks := candidates.get(module):
-                try:
-                    await hooks.load()
-                    self._server.routes = routes_of([*self._served.values(), hooks])
-                    self._served |= {module: hooks} if webhook_hooks(hooks) else {}
-                    self._inherited |= {module} if module else set()
-                except OperatorError as error:
-                    self._awaited.add(module)
-                    log.warn("The module's webhooks are not served until it runs", module=module, error=describe(error))
+                await self._inherit(hooks)
         await self._renew_certificate()
         await self._server.start(settings.listen_address, settings.admission_port)
-        await self._label_pod()
+        await label_this_pod(self._services.api, settings)
         if not await self._write_what_we_may():
             await self._register_one_by_one()
         self._services.background.keep("Keeping webhooks registered", self._upkeep)
 
+    def _served(self) -> list[HookSet]:
+        return [entry.hooks for entry in self._entries.values() if entry.hooks]
+
+    async def _inherit(self, hooks: HookSet) -> None:
+        try:
+            await hooks.load()
+            self._server.routes = routes_of([*self._served(), hooks])
+        except OperatorError as error:
+            self._entries[hooks.module] = _Entry(None, inherited=True)
+            log.warn("The module's webhooks are not served until it runs", module=hooks.module, error=describe(error))
+        else:
+            self._entries |= {hooks.module: _Entry(hooks, inherited=True)} if webhook_hooks(hooks) else {}
+
     async def _register_one_by_one(self) -> None:
         """Singles out the hooks that the API server refuses. Their modules report that when they run."""
-        candidates, self._served = self._served, {}
-        self._awaited |= candidates.keys()
-        for hooks in candidates.values():
+        candidates = self._served()
+        for entry in self._entries.values():
+            entry.hooks = None
+        for hooks in candidates:
             with suppress(OperatorError):
-                await self._add(hooks)
+                await self._add(hooks, inherited=True)
 
     async def register(self, hooks: HookSet) -> None:
-        self._inherited -= {hooks.module}
-        if not webhook_hooks(hooks) or self._served.get(hooks.module) is hooks:
-            self._stop_awaiting(hooks.module)
-            return
-        if not self._settings.admission_enabled:
-            for hook in () if hooks.module in self._warned else webhook_hooks(hooks):
+        if (entry := self._entries.get(hooks.module)) and entry.hooks is hooks:
+            entry.inherited = False
+        elif not webhook_hooks(hooks):
+            self._drop_soon(hooks.module)
+        elif self._settings.admission_enabled:
+            await self._add(hooks)
+        elif hooks.module not in self._warned:
+            self._warned.add(hooks.module)
+            for hook in webhook_hooks(hooks):
                 off = "its webhooks are not served; --admission-server-enabled turns that on"
                 log.warn(f"{hook.path}: {off}", module=hooks.module)
-            self._warned.add(hooks.module)
-            return
-        await self._add(hooks)
 
-    async def _add(self, hooks: HookSet) -> None:
+    async def _add(self, hooks: HookSet, *, inherited: bool = False) -> None:
         async with self._turn:
-            self._served[hooks.module] = hooks
-            self._awaited.discard(hooks.module)
+            entry = self._entries[hooks.module] = _Entry(hooks, inherited)
             try:
                 await self._write()
             except BaseException as error:
-                # One module's mistake must not keep the others from registering.
-                self._served.pop(hooks.module, None)
-                if any(hook.config.conversions for hook in hooks.hooks):
-                    self._awaited.add(hooks.module)
+                entry.hooks = None  # one module's mistake must not keep the others from registering
+                if not any(hook.config.conversions for hook in hooks.hooks):
+                    self._entries.pop(hooks.module, None)
                 self._due.set()
                 if isinstance(error, ApiError):
                     paths = [str(hook.path) for hook in webhook_hooks(hooks)]
@@ -103,49 +109,45 @@ class Webhooks:
 
     async def point_crds_here(self, hooks: HookSet) -> None:
         """After Helm, which may have created or replaced a CRD that these hooks convert."""
-        if self._served.get(hooks.module) is hooks:
+        if hooks in self._served():
             async with self._turn:
                 await self._registration.point_here(routes_of([hooks]).rules)
 
     async def unregister(self, module: str) -> None:
-        self._stop_awaiting(module)
-        if module in self._served:
-            async with self._turn:
-                hooks = self._served.pop(module, None)
-                try:
-                    await self._write()
-                except BaseException:
-                    self._served |= {module: hooks} if hooks else {}
-                    raise
+        if not ((entry := self._entries.get(module)) and entry.hooks):
+            self._drop_soon(module)
+            return
+        async with self._turn:
+            self._entries.pop(module, None)
+            try:
+                await self._write()
+            except BaseException:
+                self._entries[module] = entry
+                raise
 
-    def unregister_soon(self, module: str) -> None:
-        self._stop_awaiting(module)
-        if self._served.pop(module, None):
+    def _drop_soon(self, module: str | None) -> None:
+        if self._entries.pop(module, None):
             self._due.set()
 
-    def _stop_awaiting(self, module: str | None) -> None:
-        self._inherited -= {module}
-        if module in self._awaited:
-            self._awaited.remove(module)
-            self._due.set()
-
-    def drop_inherited(self, is_disabled: Callable[[str], bool]) -> None:
+    def drop_inherited(self, will_not_run: Callable[[str], bool]) -> None:
         """Such a webhook may be what fails the global hooks, and then no converge gets to disabling its module."""
-        for module in [*filter(is_disabled, self._inherited)]:
-            self.unregister_soon(module)
+        for module, entry in list(self._entries.items()):
+            if module and entry.inherited and will_not_run(module):
+                self._drop_soon(module)
 
     def notice_module_configs(self) -> None:
         if self._checks_module_configs not in (None, self._configuration.stored.has(MODULE_CONFIG)):
             self._due.set()
 
     async def _write(self) -> None:
-        routes = self._server.routes = routes_of(self._served.values())
+        routes = self._server.routes = routes_of(self._served())
         checks = self._settings.admission_enabled and self._configuration.stored.has(MODULE_CONFIG)
         self._checks_module_configs = checks
-        if self._served or checks or self._stale:
-            self._stale, modules = True, [name for name in (*self._served, *self._awaited) if name]
-            await self._registration.write(routes, modules, module_configs=checks, keep_crds=bool(self._awaited))
-            self._stale = bool(self._served or self._awaited or checks)
+        if self._served() or checks or self._stale:
+            self._stale, modules = True, [name for name in self._entries if name]
+            some_wait = not all(entry.hooks for entry in self._entries.values())
+            await self._registration.write(routes, modules, module_configs=checks, keep_crds=some_wait)
+            self._stale = bool(self._entries or checks)
 
     async def _write_what_we_may(self) -> bool:
         try:
@@ -171,45 +173,11 @@ class Webhooks:
                     raise
 
     async def _renew_certificate(self) -> None:
-        if self._settings.admission_certs_dir:
-            folder = Path(self._settings.admission_certs_dir)
-            self._server.use(folder / "tls.crt", folder / "tls.key")
-            self._registration.ca_bundle = (
-                folder / ("ca.crt" if (folder / "ca.crt").exists() else "tls.crt")
-            ).read_bytes()
-            return
-        from addon_operator.runtime.webhooks import certificates
-
-        settings, folder = self._settings, self._services.scratch
-        hosts = [urlsplit(settings.admission_url).hostname or f"{settings.admission_service}.{settings.namespace}.svc"]
-        secret = certificate_secret(settings)
-        try:
-            files = await certificates.kept_current(self._services.api, settings.namespace, secret, hosts)
-        except ApiError as error:
-            if error.may_pass:
-                raise
-            raise InvalidInput(f"Secret {secret}", f"cannot hold the webhooks' certificate: {error}") from None
-        for name in ("tls.crt", "tls.key"):
-            (folder / name).write_bytes(files[name])
-        if self._registration.ca_bundle != (bundle := files["ca.crt"]) and self._registration.ca_bundle:
-            self._registration.ca_bundle = bundle  # the API server must trust a new CA before it meets it
-            await self._write_what_we_may()
-        self._registration.ca_bundle = bundle
-        self._server.use(folder / "tls.crt", folder / "tls.key")
-
-    async def _label_pod(self) -> None:
-        api, settings = self._services.api, self._settings
-        if not settings.pod or settings.admission_url:
-            return
-        try:
-            await api.patch(PODS, settings.namespace, settings.pod, {"metadata": {"labels": {LEADER_LABEL: "true"}}})
-            for pod in await api.list(Query(PODS, settings.namespace, LEADER_LABEL, metadata_only=True)):
-                if (name := pod["metadata"]["name"]) != settings.pod:
-                    await api.patch(PODS, settings.namespace, name, {"metadata": {"labels": {LEADER_LABEL: None}}})
-        except ApiError as error:
-            if error.may_pass:
-                raise
-            log.warn(f"The label {LEADER_LABEL} cannot be moved to this pod, so webhooks may fail", error=str(error))
+        certificate = await current_certificate(self._services.api, self._settings, self._services.scratch)
+        trusted, self._registration.ca_bundle = self._registration.ca_bundle, certificate.ca_bundle
+        if trusted and trusted != certificate.ca_bundle:
+            await self._write_what_we_may()  # the API server must trust a new CA before it meets it
+        self._server.use(certificate.file, certificate.key)
 
     async def close(self) -> None:
         """Registrations stay, so that a policy is not lifted while the operator is away."""
