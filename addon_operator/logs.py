@@ -10,14 +10,11 @@ from typing import Any, TextIO
 
 import orjson
 
+from addon_operator.imports import hiding
 from addon_operator.settings import LOG_LEVELS
 
-# structlog imports rich if it can, for tracebacks that we never print. That would be a tenth of our start-up.
-_hides_rich = sys.modules.setdefault("rich", None) is None  # type: ignore[arg-type]
-import structlog  # noqa: E402
-
-if _hides_rich:
-    del sys.modules["rich"]
+with hiding("rich"):  # it would be loaded for tracebacks that we never print
+    import structlog
 
 Record = structlog.typing.EventDict
 

@@ -26,14 +26,14 @@ def start(**flags: str | None) -> None:
     gc.disable()  # imports make many objects and no garbage
     import asyncio
 
-    from addon_operator import logs, processes
+    from addon_operator import imports, logs, processes
     from addon_operator.errors import describe
 
     settings = settings_from(flags)
     check_for_start(settings, os.environ)
     processes.become_init()
     logs.configure(settings.log_level, settings.log_type, timestamps=not settings.log_no_time)
-    _import_aiohttp()
+    imports.import_aiohttp()
     from addon_operator.runtime.main import serve
 
     gc.freeze()
@@ -46,16 +46,6 @@ def start(**flags: str | None) -> None:
         if settings.log_level == "trace":
             raise
         sys.exit(1)
-
-
-def _import_aiohttp() -> None:
-    """It reads the system's CA certificates twice, for TLS contexts that we never use. That takes 0.1 s."""
-    inherited = os.environ.pop("SSL_CERT_FILE", None)
-    os.environ["SSL_CERT_FILE"] = os.devnull
-    import aiohttp  # noqa: F401
-
-    del os.environ["SSL_CERT_FILE"]
-    os.environ.update({} if inherited is None else {"SSL_CERT_FILE": inherited})
 
 
 @click.command()

@@ -10,11 +10,15 @@ from typing import Any
 import aiohttp
 
 from addon_operator.errors import OperatorError
+from addon_operator.imports import hiding
 from addon_operator.kube.api import Resource
 from addon_operator.kube.credentials import Credentials
 from addon_operator.kube.transport import DEADLINE_SECONDS, JSON, delays, may_pass, retry_after, status_of
 from addon_operator.kube.watches import SILENCE_SECONDS, STREAM_SECONDS
 from addon_operator.settings import Settings
+
+with hiding("kubernetes"):  # kopf would load the typed models, for helpers that we do not use
+    import kopf
 
 _STALLED_SECONDS = STREAM_SECONDS[1] + SILENCE_SECONDS + 2
 
@@ -77,8 +81,6 @@ async def watch(
     restore_signal_handlers: Callable[[], None],
 ) -> None:
     """Run until cancelled. Raises if kopf or one of its watches ends."""
-    import kopf
-
     logging.getLogger("kopf").setLevel(logging.CRITICAL)  # it would repeat, with tracebacks, what our reads report
     registry, tuning = kopf.OperatorRegistry(), _tuning(kopf.OperatorSettings())
     traffic = _Traffic(resources, notify)

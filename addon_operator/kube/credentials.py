@@ -9,13 +9,20 @@ from pathlib import Path
 from typing import Any
 
 import aiohttp
+from yarl import URL
 
 from addon_operator import __version__
 from addon_operator.errors import OperatorError
+from addon_operator.imports import deferring
 from addon_operator.kube.transport import ApiError, Connector
 
 POD_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _TOKEN_SECONDS = 60
+# The library's own client, which among credentials only OIDC and basic authentication need.
+_SELDOM_NEEDED = (
+    *(f"kubernetes.{part}" for part in ("dynamic", "informer", "leaderelection", "stream", "utils", "watch")),
+    *("kubernetes.client.api_client", "oauthlib.oauth2", "requests_oauthlib", "urllib3"),
+)
 
 
 @dataclass(frozen=True)
@@ -78,8 +85,8 @@ class Credentials:
         self._fresh_until = time.monotonic() + _TOKEN_SECONDS
 
     def _load(self) -> None:
-        import kubernetes
-        from yarl import URL
+        with deferring(*_SELDOM_NEEDED):
+            import kubernetes
 
         config: Any = kubernetes.config  # only some of its functions are annotated
         wanted = self._connection
@@ -108,7 +115,8 @@ class Credentials:
         self._config, self._loaded_at = loaded, time.monotonic()
         self.server = (wanted.server or loaded.host).rstrip("/")
         self._origin = f"{URL(self.server).origin()}/"
-        self.namespace = namespace or (_has_content(POD_NAMESPACE_FILE) and POD_NAMESPACE_FILE.read_text()) or "default"
+        of_pod = POD_NAMESPACE_FILE.read_text().strip() if _has_content(POD_NAMESPACE_FILE) else ""
+        self.namespace = namespace or of_pod or "default"
         self._refresh()
 
     def _trust(self, loaded: Any) -> None:

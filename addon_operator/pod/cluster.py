@@ -7,12 +7,12 @@ from contextlib import asynccontextmanager
 
 from addon_operator.errors import OperatorError
 from addon_operator.kube.api import Api, ApiError, Query, Resource, UnknownKind
+from addon_operator.kube.credentials import Connection, Credentials
 from addon_operator.kube.discovery import PODS, Discovery
 from addon_operator.kube.mirror import Mirror
 from addon_operator.kube.transport import Observer, Transport, delays
 from addon_operator.kube.watches import Watches
 from addon_operator.pod.console import say
-from addon_operator.pod.credentials import load_credentials
 from addon_operator.pod.dependencies import Lookup, NotYet, no_own_pod
 from addon_operator.pod.variables import ThisPod
 from addon_operator.values.jsonio import Json
@@ -23,7 +23,8 @@ _UNANSWERED = "the API server has not answered yet"
 @asynccontextmanager
 async def verified_api() -> AsyncIterator[Api]:
     """Makes one attempt at each request: the caller retries, and meanwhile can say what is wrong."""
-    credentials = await load_credentials()
+    credentials = Credentials(Connection())
+    await credentials.load()
     if not credentials.verifies_tls:
         raise OperatorError(
             f"refusing to use {credentials.server} without verifying its TLS certificate: "

@@ -3,11 +3,13 @@
 import difflib
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from addon_operator.errors import InvalidInput, OperatorError
+from addon_operator.imports import import_aiohttp
 from addon_operator.pod.console import say
 from addon_operator.pod.dependencies import (
     Config,
@@ -96,12 +98,13 @@ def _needs_pod_name(dependency: Dependency) -> bool:
 def _kubeconfig_namespace() -> str:
     import asyncio
 
-    from addon_operator.pod.credentials import load_credentials
+    import_aiohttp()
+    from addon_operator.kube.credentials import Connection, Credentials
 
-    try:
-        return asyncio.run(load_credentials()).namespace
-    except OperatorError:  # reported later, if the cluster is needed
-        return "default"
+    credentials = Credentials(Connection())
+    with suppress(OperatorError):  # reported later, if the cluster is needed
+        asyncio.run(credentials.load())
+    return credentials.namespace or "default"
 
 
 def _services(text: str, pod: ThisPod) -> Iterator[Dependency]:

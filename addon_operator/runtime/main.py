@@ -67,7 +67,7 @@ async def _serve(settings: Settings, stop: asyncio.Event, handle_signals: Callab
         connection = Connection(settings.kube_config, settings.kube_context, settings.kube_server)
         api = await stack.enter_async_context(connect(connection, traffic))
         traffic.host = urlsplit(api.credentials.server).netloc
-        settings = replace(settings, namespace=settings.namespace or api.default_namespace.strip())
+        settings = replace(settings, namespace=settings.namespace or api.default_namespace)
         if settings.high_availability:
             public.election = Election(api, settings)
             stack.push_async_callback(public.election.close)

@@ -1,5 +1,6 @@
 """`addon-operator wait` on the real API server, with no more rights than it prints."""
 
+import asyncio
 import json
 import os
 import subprocess
@@ -7,7 +8,7 @@ import subprocess
 import pytest
 
 from addon_operator.kube.api import ApiError
-from addon_operator.pod import credentials
+from addon_operator.kube.transport import persist
 from addon_operator.pod.cluster import verified_api
 from tests.harness import COMMAND, cli, crd, holds, until
 
@@ -169,24 +170,23 @@ def test_tls_is_always_verified(waiter, cluster, tmp_path, trust, complaint):
     assert complaint in done.stderr
 
 
-@pytest.mark.parametrize("plain", [True, False])
-def test_only_an_unusual_kubeconfig_costs_the_kubernetes_library(waiter, cluster, tmp_path, plain):
+def test_the_namespace_is_the_kubeconfigs_and_no_other_client_is_loaded(waiter, cluster, tmp_path):
     waiter.serve("db")
     config = json.loads(cluster.kubeconfig.read_text())
     config["contexts"][0]["context"]["namespace"] = waiter.namespace
-    if not plain:
-        (tmp_path / "token").write_text(cluster.token)
-        config["users"][0]["user"] = {"tokenFile": str(tmp_path / "token")}
     (tmp_path / "config").write_text(json.dumps(config))
     done = cli("wait", "--service=db", env={"KUBECONFIG": str(tmp_path / "config"), "PYTHONPROFILEIMPORTTIME": "1"})
     assert done.returncode == 0
-    assert (" kubernetes.config" in done.stderr) != plain
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "kubernetes.config" in imported and not imported & {"pydantic", "requests", "urllib3"}
 
 
 async def test_in_a_pod_it_uses_the_mounted_account_and_follows_its_token(waiter, cluster, tmp_path, monkeypatch):
-    for name, text in {"namespace": "apps", "ca.crt": cluster.ca.read_text(), "token": "expired"}.items():
+    for name, text in {"namespace": "apps\n", "token": "expired"}.items():
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(credentials, "ACCOUNT", tmp_path)
+    monkeypatch.setattr("addon_operator.kube.credentials.POD_NAMESPACE_FILE", tmp_path / "namespace")
+    monkeypatch.setattr("kubernetes.config.incluster_config.SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
+    monkeypatch.setattr("kubernetes.config.incluster_config.SERVICE_CERT_FILENAME", str(cluster.ca))
     monkeypatch.setenv("KUBECONFIG", os.devnull)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(cluster.port))
@@ -195,4 +195,5 @@ async def test_in_a_pod_it_uses_the_mounted_account_and_follows_its_token(waiter
         with pytest.raises(ApiError, match="Unauthorized"):
             await api.request("GET", "/api")
         (tmp_path / "token").write_text(waiter.token)
-        assert (await api.request("GET", "/api"))["versions"] == ["v1"]
+        async with asyncio.timeout(30):
+            assert (await persist(lambda: api.request("GET", "/api")))["versions"] == ["v1"]
