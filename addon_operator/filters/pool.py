@@ -63,6 +63,7 @@ class Filters:
     async def apply(self, program: str, documents: Sequence[bytes]) -> list[bytes | FilterError]:
         """For each JSON document, the result as compact JSON with sorted keys, or the error that it caused.
 
+        The documents' keys must be sorted too: libjq walks a map in the order in which it read it, and gojq sorts.
         No output gives null, and several give an array. Raises FilterLimit past a limit, and FilterError if the
         program does not compile.
         """

@@ -42,8 +42,7 @@ class _Filter:
 
     def apply(self, document: bytes) -> bytes | str:
         try:
-            # libjq walks a map in the order in which it read the keys, and gojq in sorted order.
-            text = jsonio.dumps(jsonio.loads(document)).decode()
+            text = document.decode()
             result = _as_one(self._values.input_text(text).all())
             # The binding passes numbers through a double. Having libjq print them keeps long integers, but doubles
             # the cost, so it is done only for a result that may hold one.

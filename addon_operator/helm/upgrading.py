@@ -28,9 +28,9 @@ class _NeedsRender(Exception):
 async def upgrade_if_different(attempt: Attempt, *, change_is_likely: bool) -> None:
     latest = attempt.history[-1]
     known = {(await attempt.read()).checksum, latest.note(RENDERED)} - {""}
-    rendered = await attempt.caller.rendered_ahead(attempt.digest)
+    rendered = ""
     # An upgrade renders anyway, so a render of our own only pays if it is likely to spare the upgrade.
-    if not rendered and (not change_is_likely or await _needs_render_first(attempt)):
+    if not change_is_likely or await _needs_render_first(attempt):
         rendered = (await attempt.render()).checksum
     if rendered not in known:
         try:

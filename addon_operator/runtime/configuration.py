@@ -1,7 +1,6 @@
 """Keeps config values in step with the cluster, and stores hooks' config patches there."""
 
 import asyncio
-import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -92,7 +91,6 @@ class Configuration:
         if self._watch:
             self._watch.cancel()
             await asyncio.wait([self._watch])
-        await asyncio.to_thread(importlib.import_module, "kopf")
         self._watched = wanted
         self._watch = services.background.keep(
             "Watching config values",

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 from addon_operator.errors import OperatorError
 from addon_operator.helm.attempt import Deployed
-from addon_operator.helm.decision import Need, is_paused, need
+from addon_operator.helm.decision import is_paused
 from addon_operator.helm.readiness import Superseded
 from addon_operator.helm.records import Record
 from addon_operator.helm.rendering import Inputs, Place
@@ -38,7 +38,6 @@ class HelmStep:
         self.in_maintenance = in_maintenance
         self._m, self._services, self._inventory, self._healer, self._changed = m, services, inventory, healer, changed
         self._activation = ""
-        self._ahead: tuple[str, asyncio.Future[str]] | None = None  # a digest of inputs, and their render's checksum
         self._deadline = "", 0.0
         self._last_values: dict[str, Json] | None = None
 
@@ -80,35 +79,11 @@ class HelmStep:
                     await self._watch_over_release(inputs)
                 raise
             finally:
-                self.waiting, self._ahead = "", None
+                self.waiting = ""
             assert self.deployed
             self._deadline = "", 0.0
             self._inventory.note(place, self.deployed.record)
             await self._watch_over_release(inputs)
-
-    async def render_ahead(self) -> None:
-        """Before the module's turn, if a render is likely to show no change and cannot depend on earlier modules."""
-        if not (self.deployed and self._last_values) or self.in_maintenance():
-            return
-        record, last_values = self.deployed.record, self._last_values
-        with suppress(OperatorError, OSError):  # the module's run reports it, if it lasts
-            inputs, served = await self.inputs(), await self._services.api.discovery.served()
-            if inputs.calls_lookup or inputs.asks_for_apis or inputs.likely_renders_unlike(last_values):
-                return
-            digest = inputs.digest(served)
-            if not self._m.step and need(record, digest, calls_lookup=False, forced=False) is Need.COMPARE:
-                checksum: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-                self._ahead, found = (digest, checksum), ""
-                try:
-                    found = (await self._services.releases.renderer.render(inputs, served)).checksum
-                finally:
-                    checksum.set_result(found)
-
-    async def rendered_ahead(self, digest: str) -> str:
-        if not self._ahead or self._ahead[0] != digest:
-            return ""
-        with self.timed("template"):
-            return await asyncio.shield(self._ahead[1])
 
     async def _leave_former_places(self, inputs: Inputs) -> None:
         inventory, module = self._inventory, self._m.module

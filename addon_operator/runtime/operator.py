@@ -70,7 +70,6 @@ class Operator:
             self._changed,
         )
         self._kubernetes = ""
-        self._rendering_ahead: asyncio.Task[None] | None = None
 
     def _changed(self) -> None:
         for listener in self.listeners:
@@ -222,14 +221,6 @@ class Operator:
             await self.webhooks.register(self.global_hooks)
             await self.global_hooks.synchronize(cause)
             await self.global_hooks.run_in_order("beforeAll", cause)
-        if not self._rendering_ahead or self._rendering_ahead.done():
-            self._rendering_ahead = self.services.background.keep("Rendering ahead", self._render_ahead)
-
-    async def _render_ahead(self) -> None:
-        """One chart at a time, which fills the gaps that scripts, hooks and the end of each order leave."""
-        for life in list(self.lives.values()):
-            if life.m.enabled and not life.m.step:
-                await life.helm.render_ahead()
 
     async def after_all(self, cause: Cause) -> Sequence[str]:
         def shared_values() -> list[object]:

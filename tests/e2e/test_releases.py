@@ -122,9 +122,6 @@ class App:
     async def any_absent(self, deployed):
         return self.absent
 
-    async def rendered_ahead(self, digest):
-        return ""
-
     def timed(self, operation):
         self.steps.append(operation)
         return nullcontext()

@@ -3,6 +3,8 @@
 import pytest
 
 from addon_operator.filters.pool import FilterError, Filters
+from addon_operator.hooks.snapshots import item_of
+from addon_operator.values import jsonio
 
 OBJECT = b'{"z": 1, "a": {"y": "2", "b": "3"}, "big": 9007199254740993, "huge": 100000000000000000001}'
 ANSWERS = {
@@ -40,8 +42,9 @@ FAILURES = ['1 | ltrimstr("a")', '"stop" | halt_error', "input", '"2024-03-01T10
 
 
 async def test_answers():
+    document = jsonio.dumps(jsonio.loads(OBJECT))
     async with Filters() as filters:
-        found = {program: (await filters.apply(program, [OBJECT]))[0] for program in ANSWERS}
+        found = {program: (await filters.apply(program, [document]))[0] for program in ANSWERS}
     assert found == {program: answer.encode() for program, answer in ANSWERS.items()}
 
 
@@ -50,3 +53,10 @@ async def test_failures(program):
     async with Filters() as filters:
         with pytest.raises(FilterError, match="failed"):
             await filters.apply_one(program, None)
+
+
+async def test_maps_are_walked_in_sorted_order_whoever_asks():
+    object = {"metadata": {"name": "a"}, "data": {"y": "2", "b": "3"}}
+    async with Filters() as filters:
+        assert await filters.apply("[.data[]]", [item_of(object).object]) == [b'["3","2"]']
+        assert await filters.apply_one("[.data[]]", object) == ["3", "2"]
