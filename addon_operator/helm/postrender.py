@@ -17,6 +17,7 @@ PLUGIN = "addon-operator"
 
 # The pipes are opened both ways first, so that the script ends, and does not hang, if the operator is gone.
 _SCRIPT = """\
+export LC_ALL=C
 cat >"$1/rendered" || exit
 exec 3<>"$1/answer" 4<"$1/answer" 3>&- 5<>"$1/question"
 echo >&5

@@ -17,6 +17,9 @@ _OUTPUT_LIMIT = 256 * 2**20
 _ERROR_SHOWN = 4_000
 _MEMORY_EACH, _MEMORY_RESERVED = 150 * 2**20, 200 * 2**20
 _BUSY_SECONDS = 10  # a helm that takes longer is waiting for a chart's Job
+# Each helm first unpacks kubectl's help texts in the locale's language, which is a third of a render. It shows none of
+# them, and French has only six.
+_FEWEST_HELP_TEXTS = {"LC_ALL": "", "LC_MESSAGES": "", "LANG": "fr_FR.UTF-8"}
 
 log = logs.logger("helm")
 
@@ -55,7 +58,7 @@ def concurrency(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 
 
 class Helm:
-    def __init__(self, settings: Settings, scratch: Path) -> None:
+    def __init__(self, settings: Settings, scratch: Path, *, runs_credential_plugin: bool = False) -> None:
         self.path, self.scratch = find_helm(), scratch
         self.plugins = scratch / "helm-plugins"
         self.history_max = settings.helm_history_max
@@ -76,6 +79,7 @@ class Helm:
             "HELM_QPS": "200",
             "HELM_BURST_LIMIT": "400",
             **inherited,
+            **({} if runs_credential_plugin else _FEWEST_HELP_TEXTS),  # a plugin might speak that language
             **{name: text for name, text in connection.items() if text},
             "HELM_DRIVER": settings.helm_driver,
             "HELM_PLUGINS": str(self.plugins),

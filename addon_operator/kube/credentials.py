@@ -43,6 +43,7 @@ class Credentials:
         self._authorization: str | None = None
         self._fresh_until = self._loaded_at = 0.0
         self.server = self.namespace = ""
+        self.from_plugin = False
 
     async def load(self) -> None:
         await asyncio.to_thread(self._load)
@@ -97,9 +98,11 @@ class Credentials:
         try:
             if wanted.kubeconfig or wanted.context or any(map(_has_content, files.split(os.pathsep))):
                 config.load_kube_config(files, wanted.context or None, loaded, persist_config=False)
-                contexts, current = config.kube_config.KubeConfigMerger(files).config["contexts"], wanted.context
-                current = current or config.list_kube_config_contexts(files)[1]["name"]
-                namespace = contexts.get_with_name(current)["context"].safe_get("namespace")
+                merged = config.kube_config.KubeConfigMerger(files).config
+                context = merged["contexts"].get_with_name(wanted.context or merged["current-context"])["context"]
+                namespace = context.safe_get("namespace")
+                user = merged["users"].get_with_name(context.safe_get("user"), safe=True)
+                self.from_plugin = bool(user) and "exec" in (user.safe_get("user") or ())
             elif "KUBERNETES_SERVICE_HOST" in os.environ:
                 source, namespace = "the pod's service account", None
                 config.load_incluster_config(loaded)

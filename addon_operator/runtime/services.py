@@ -58,7 +58,8 @@ async def open_services(settings: Settings, connected: Api, metrics: Metrics) ->
     logs.mask_with(values.masker.json)
     with _scratch_directory(settings) as scratch:
         executor = Executor(settings, scratch)
-        renderer = Renderer(settings, Helm(settings, scratch), filters, settings.tmp_dir / "charts")
+        helm = Helm(settings, scratch, runs_credential_plugin=api.credentials.from_plugin)
+        renderer = Renderer(settings, helm, filters, settings.tmp_dir / "charts")
         try:
             yield Services(
                 settings,
