@@ -45,10 +45,17 @@ async def serve(settings: Settings) -> None:
     try:
         await _serve(settings, stop, handle_signals)
     finally:
-        # Closing the loop would restore the defaults, and a repeated signal would then spoil the exit code.
-        for number in _STOP_SIGNALS:
-            loop.remove_signal_handler(number)
-            signal.signal(number, signal.SIG_IGN)
+        await _ignore_further_signals(loop)
+
+
+async def _ignore_further_signals(loop: asyncio.AbstractEventLoop) -> None:
+    """Closing the loop would restore the defaults, and a repeated signal would then spoil the exit code."""
+    # Removing a handler restores them too, for a moment, in which no thread may take a signal.
+    await loop.shutdown_default_executor()
+    signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+    for number in _STOP_SIGNALS:
+        loop.remove_signal_handler(number)
+        signal.signal(number, signal.SIG_IGN)
 
 
 def _share_one_heap() -> None:
