@@ -13,7 +13,7 @@ from yarl import URL
 
 from addon_operator import __version__
 from addon_operator.errors import OperatorError
-from addon_operator.imports import deferring
+from addon_operator.imports import deferring, hiding
 from addon_operator.kube.transport import ApiError, Connector
 
 POD_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -86,7 +86,7 @@ class Credentials:
         self._fresh_until = time.monotonic() + _TOKEN_SECONDS
 
     def _load(self) -> None:
-        with deferring(*_SELDOM_NEEDED):
+        with deferring(*_SELDOM_NEEDED), hiding("google.auth"):  # for a provider that helm has dropped
             import kubernetes
 
         config: Any = kubernetes.config  # only some of its functions are annotated
