@@ -35,6 +35,8 @@ def describe(error: BaseException) -> str:
     """The text for a status or a log record."""
     if isinstance(error, BaseExceptionGroup):
         return describe(error.exceptions[0])
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     if isinstance(error, OperatorError | OSError):
         return str(error) or type(error).__name__
     return f"internal error: {type(error).__name__}: {error}"

@@ -6,7 +6,7 @@ from importlib import import_module
 
 import click
 
-from addon_operator.errors import OperatorError
+from addon_operator.errors import OperatorError, describe
 
 
 class LazyGroup(click.Group):
@@ -73,5 +73,5 @@ def main() -> None:
     except BrokenPipeError:
         os._exit(1)
     except (OperatorError, OSError) as error:
-        click.echo(f"Error: {error}", err=True)
+        click.echo(f"Error: {describe(error)}", err=True)
         sys.exit(1)

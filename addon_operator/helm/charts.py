@@ -69,7 +69,16 @@ class Chart:
         for parent in sorted({os.path.dirname(name) for name in self.files}):
             os.makedirs(folder / parent, exist_ok=True)
         for name, content in self.files.items():
-            (folder / name).write_bytes(content)
+            (folder / name).write_bytes(whole_lines(content) if os.path.basename(name) == "values.yaml" else content)
+
+
+def whole_lines(values: bytes) -> bytes:
+    """Helm 4.2 drops a last line that has no newline and fills its buffer exactly (helm/helm#32506).
+
+    Other files stay as they are, since a newline would become part of a `|` block that ends one.
+    """
+    last_line = values.rpartition(b"\n")[2]
+    return values + b"\n" if last_line and len(last_line) % 4096 == 0 else values
 
 
 def read_module_chart(module: Module) -> Chart:
@@ -100,6 +109,11 @@ def read_chart(path: Path) -> Chart:
     files = _unpack(path.read_bytes(), str(path))
     files.pop(".helmignore", None)  # it was applied when the chart was packed
     return Chart(str(path), files)
+
+
+def read_folder(folder: Path) -> Mapping[str, bytes]:
+    """All files below it, by relative path. Raises if any cannot be read."""
+    return _read(folder, lambda *_: False).files
 
 
 def _left_out_of_bare_chart(name: str, is_directory: bool) -> bool:

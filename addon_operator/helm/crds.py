@@ -1,6 +1,7 @@
 """A module's `crds/`, which the operator applies itself, as Helm never upgrades or removes them."""
 
 import asyncio
+import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from functools import reduce
 
 from addon_operator import logs
 from addon_operator.errors import InvalidInput, OperatorError
-from addon_operator.helm.charts import Chart
+from addon_operator.helm.charts import Chart, read_folder
 from addon_operator.helm.dependencies import declared
 from addon_operator.kube.api import Api, ApiError, Query, Resource, UnknownKind
 from addon_operator.kube.discovery import CRDS
@@ -48,10 +49,8 @@ def has_crds(chart: Chart) -> bool:
 
 def crd_files(module: Module, chart: Chart | None, values: Mapping[str, Json]) -> list[tuple[str, bytes]]:
     """The module's own, then its chart's. `values` are the chart's, and say which subcharts are switched off."""
-    own = sorted((module.path / "crds").rglob("*.yaml"))
-    # `..data` and its kin are the machinery of a mounted ConfigMap.
-    own = [file for file in own if file.is_file() and "/.." not in str(file.relative_to(module.path))]
-    files = [(str(file), file.read_bytes()) for file in own]
+    own = read_folder(module.path / "crds") if os.path.lexists(module.path / "crds") else {}
+    files = [(f"{module.path}/crds/{name}", own[name]) for name in sorted(own) if name.endswith(".yaml")]
     if chart:
         files += _in_chart(chart, dict(values), include_top=module.chart != module.path)
     return files
@@ -143,23 +142,8 @@ class Crds:
                 return
 
     async def _apply_crd(self, crd: Json) -> None:
-        name, versions = crd["metadata"]["name"], {version.get("name") for version in crd["spec"]["versions"]}
-        live = await self._api.get(CRDS, None, name)
-        stored = (live or {}).get("status", {}).get("storedVersions") or []
-        if not {*stored} <= versions:
-            await self._forget_versions(live, crd, [version for version in stored if version in versions])
-        await self._api.update(CRDS, None, name, lambda live: self._wanted(crd, live))
-
-    async def _forget_versions(self, live: Json, crd: Json, kept: list[str]) -> None:
-        """The server wants the storage version among the stored ones, so that one is switched first."""
-        name = live["metadata"]["name"]
-        new = {version["name"] for version in crd["spec"]["versions"]}
-        old = [version | {"storage": False} for version in live["spec"]["versions"] if version["name"] not in new]
-        await self._api.patch(CRDS, None, name, {"spec": {"versions": [*crd["spec"]["versions"], *old]}})
-        storage = [version["name"] for version in crd["spec"]["versions"] if version.get("storage")]
-        await self._api.patch(
-            CRDS, None, name, {"status": {"storedVersions": sorted({*kept, *storage})}}, subresource="status"
-        )
+        """The server refuses one that drops a stored version, whose objects could no longer be read."""
+        await self._api.update(CRDS, None, crd["metadata"]["name"], lambda live: self._wanted(crd, live))
 
     def _wanted(self, crd: Json, live: Json) -> Json:
         creator = self._creator if live is None else live["metadata"].get("annotations", {}).get(CREATED_BY)

@@ -26,17 +26,17 @@ read -r answer <&4 && [ "$answer" = ready ] && exec cat "$1/edited"
 
 
 async def _flags(helm: Helm, folder: Path) -> list[str]:
-    script = helm.plugins / PLUGIN / "post-render.sh"
-    if not script.exists():
-        script.parent.mkdir(parents=True, exist_ok=True)
-        script.write_text(_SCRIPT)
+    """The script is an argument and not a file: Helm 3 would take an empty one's silence for an empty release."""
+    arguments = [f"--post-renderer-args={argument}" for argument in ("-c", _SCRIPT, "sh", folder)]
     if await helm.major() < 4:
-        return ["--post-renderer=/bin/sh", f"--post-renderer-args={script}", f"--post-renderer-args={folder}"]
-    if not (manifest := script.with_name("plugin.yaml")).exists():
-        plugin = {"apiVersion": "v1", "name": PLUGIN, "version": "1.0.0", "type": "postrenderer/v1"}
-        command = {"platformCommand": [{"command": "/bin/sh", "args": [str(script)]}]}
-        manifest.write_bytes(jsonio.for_helm(plugin | {"runtime": "subprocess", "runtimeConfig": command}))
-    return [f"--post-renderer={PLUGIN}", f"--post-renderer-args={folder}"]
+        return ["--post-renderer=/bin/sh", *arguments]
+    # Helm 4 wants a plugin. Other helms may be reading its file, so that is replaced whole.
+    plugin = {"apiVersion": "v1", "name": PLUGIN, "version": "1.0.0", "type": "postrenderer/v1"}
+    runtime = {"runtime": "subprocess", "runtimeConfig": {"platformCommand": [{"command": "/bin/sh"}]}}
+    (folder / "plugin.yaml").write_bytes(jsonio.for_helm(plugin | runtime))
+    (helm.plugins / PLUGIN).mkdir(parents=True, exist_ok=True)
+    (folder / "plugin.yaml").replace(helm.plugins / PLUGIN / "plugin.yaml")
+    return [f"--post-renderer={PLUGIN}", *arguments]
 
 
 @asynccontextmanager

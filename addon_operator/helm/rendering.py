@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from addon_operator.errors import InvalidInput
 from addon_operator.filters.pool import FilterError, Filters
 from addon_operator.helm import dependencies, manifests, text_blocks
-from addon_operator.helm.charts import Chart, read_module_chart
+from addon_operator.helm.charts import Chart, read_module_chart, whole_lines
 from addon_operator.helm.manifests import MAINTENANCE, Stamp, Stamped
 from addon_operator.helm.program import Helm, HelmFailed
 from addon_operator.modules.discovery import Module
@@ -157,7 +157,7 @@ class Renderer:
         size = sum(len(content) + 2000 for content in inputs.chart.files.values())
         try:
             await off_loop(size, lambda: inputs.chart.write(folder / "chart"))
-            (folder / "values.json").write_bytes(inputs.values_json)
+            (folder / "values.json").write_bytes(whole_lines(inputs.values_json))
             place = inputs.place
             yield (
                 folder,

@@ -24,7 +24,13 @@ def read(path: Path) -> bytes:
 
 def read_optional(path: Path) -> bytes | None:
     """None if there is no such file. A link that leads nowhere is an error: somebody meant there to be one."""
-    return read(path) if os.path.lexists(path) else None
+    try:
+        path.lstat()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise InvalidInput(path.parent, f"cannot be read: {error.strerror}") from None
+    return read(path)
 
 
 def read_schemas(directory: Path) -> Schemas:

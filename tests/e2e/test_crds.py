@@ -41,9 +41,7 @@ async def test_a_crd_is_created_updated_and_deleted_once_unused(cluster, crds, g
     await crds.apply(shipped(crd(group, "v1")))
     assert cluster.get(path)["metadata"]["resourceVersion"] == created["resourceVersion"]
 
-    await crds.apply(shipped(crd(group, "v2")))
-    live = cluster.get(path)
-    assert [version["name"] for version in live["spec"]["versions"]] == live["status"]["storedVersions"] == ["v2"]
+    await crds.apply(shipped(crd(group, "v2", "v1")))
 
     cluster.create(widgets, {"apiVersion": f"{group}/v2", "kind": "Widget", "metadata": {"name": "one"}})
     await crds.delete_if_unused(f"widgets.{group}")
@@ -51,6 +49,16 @@ async def test_a_crd_is_created_updated_and_deleted_once_unused(cluster, crds, g
     cluster.delete(f"{widgets}/one")
     await crds.delete_if_unused(f"widgets.{group}")
     assert not (live := cluster.get(path)) or "deletionTimestamp" in live["metadata"]
+
+
+async def test_a_crd_that_drops_a_stored_version_is_refused(cluster, crds, group, namespace):
+    widgets = f"/apis/{group}/v1/namespaces/{namespace}/widgets"
+    await crds.apply(shipped(crd(group, "v1")))
+    cluster.create(widgets, {"apiVersion": f"{group}/v1", "kind": "Widget", "metadata": {"name": "one"}})
+    with pytest.raises(OperatorError, match=r"crds/widgets\.yaml.*v1"):
+        await crds.apply(shipped(crd(group, "v2")))
+    assert cluster.get(f"{CRDS}/widgets.{group}")["status"]["storedVersions"] == ["v1"]
+    assert cluster.get(f"{widgets}/one")
 
 
 async def test_a_crd_that_others_created_is_updated_and_never_deleted(cluster, crds, group):

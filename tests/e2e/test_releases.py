@@ -492,3 +492,23 @@ async def test_a_release_of_the_go_operator_is_adopted_without_a_new_revision(ap
     assert [await app.apply(), await app.apply(), await app.apply(unused=1)] == [["template"], [], ["template"]]
     (record,) = await app.history()
     assert record.owner and record.from_go and record.labels[records.GO_CHECKSUM] == "theirs"
+
+
+@pytest.mark.parametrize("file", ["given", "of the chart"])
+async def test_values_that_fill_helms_buffer_exactly_arrive(app, file):
+    app.write("templates/main.yaml", config_map("one", "{{ .Values.word | default .Values.app.word }}"))
+    if file == "given":
+        spare = 4096 - len((await app.inputs(word="")).values_json)
+        await app.apply(word="x" * spare)
+    else:
+        app.write("values.yaml", {"word": "x" * (4096 - len('{"word":""}'))})
+        await app.apply()
+    assert app.maps()["one"]["value"].startswith("xxx")
+
+
+async def test_files_that_a_full_disk_left_empty_delete_nothing(app):
+    for name in ("post-render.sh", "plugin.yaml"):
+        app.tree.write(app.releases.renderer.helm.plugins / "addon-operator" / name, "")
+    await app.apply(maps={"one": {"a": "1"}})
+    await app.apply(maps={"one": {"a": "2"}})
+    assert app.maps() == {"one": {"a": "2"}}
