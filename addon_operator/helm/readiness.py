@@ -7,7 +7,7 @@ from contextlib import suppress
 from addon_operator import logs
 from addon_operator.errors import OperatorError
 from addon_operator.helm.manifests import Ref
-from addon_operator.kube.api import Api, ApiError, Query
+from addon_operator.kube.api import Api, ApiError, Query, Resource
 from addon_operator.kube.discovery import EVENTS, PODS
 from addon_operator.values.jsonio import Json
 
@@ -15,6 +15,7 @@ _WORKLOADS = {("apps", k) for k in ("Deployment", "StatefulSet", "DaemonSet", "R
     ("batch", "Job"),
     ("", "Pod"),
 }
+_REPLICA_SETS = Resource("apps/v1", "ReplicaSet", "replicasets", True)
 _REPORT_SECONDS = 5
 
 log = logs.logger("helm")
@@ -58,7 +59,7 @@ def why_not_ready(object: Json) -> str | None:
 
 
 async def wait(
-    api: Api, refs: Sequence[Ref], deadline: float, stop: asyncio.Event, tell: Callable[[str], None]
+    api: Api, refs: Sequence[Ref], since: str, deadline: float, stop: asyncio.Event, tell: Callable[[str], None]
 ) -> None:
     """`deadline` is on the loop's clock. Raises NotReady past it, and Superseded when `stop` is set."""
     loop = asyncio.get_running_loop()
@@ -79,35 +80,57 @@ async def wait(
         summary = "; ".join(f"{ref} is not ready: {why}" for ref, why in reasons.items())
         overdue = loop.time() >= deadline
         if overdue or summary not in told or loop.time() >= report_at:
-            clues = [clue for ref in waiting[:10] for clue in await _clues(api, ref, found[ref])]
-            tell("; ".join([summary, *clues[:3]]))
-            for line in (summary, *clues):
+            hints = [clue for ref in waiting[:10] for clue in await _clues(api, ref, found[ref], since)]
+            tell("; ".join([summary, *hints[:3]]))
+            for line in (summary, *hints):
                 if line not in told:
                     log.log("info" if line is summary else "warn", f"Waiting: {line}")
-            told |= {summary, *clues}
+            told |= {summary, *hints}
             report_at = loop.time() + _REPORT_SECONDS
             if overdue:
-                raise NotReady("; ".join([f"not ready in time: {summary}", *clues[:3]]))
+                raise NotReady("; ".join([f"not ready in time: {summary}", *hints[:3]]))
         with suppress(TimeoutError):
             await asyncio.wait_for(stop.wait(), pause)
             raise Superseded
         pause = min(pause * 1.5, 1)
 
 
-async def _clues(api: Api, ref: Ref, live: Json) -> list[str]:
-    """What its pods say of themselves, and the warning events of it and of what it made."""
-    clues = []
-    labels = (live.get("spec", {}).get("selector") or {}).get("matchLabels")
+async def _clues(api: Api, ref: Ref, live: Json, since: str) -> list[str]:
+    labels = (live.get("spec", {}).get("selector") or {}).get("matchLabels") or {}
+    selector = ",".join(f"{key}={value}" for key, value in labels.items())
+    kinds = [PODS, *([_REPLICA_SETS] if ref.kind == "Deployment" else [])] if selector else []
+    parts, events = [], []
     with suppress(ApiError):
-        selector = ",".join(f"{key}={value}" for key, value in (labels or {}).items())
-        for pod in await api.impatient().list(Query(PODS, ref.namespace, selector)) if selector else ():
-            status = pod.get("status", {})
-            for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
-                if state := container.get("state", {}).get("waiting"):
-                    clues.append(f"Pod {pod['metadata']['name']}, {container['name']}: {state.get('reason')}")
+        for resource in kinds:
+            parts += await api.impatient().list(Query(resource, ref.namespace, selector))
     with suppress(ApiError):
-        for event in await api.impatient().list(Query(EVENTS, ref.namespace, fields="type=Warning")):
-            about = event["involvedObject"]
-            if f"{about.get('name')}-".startswith(f"{ref.name}-"):
-                clues.append(f"{about.get('kind')} {about['name']}: {event.get('reason')}: {event.get('message')}")
-    return clues[:20]
+        events = await api.impatient().list(Query(EVENTS, ref.namespace, fields="type=Warning"))
+    return clues([live, *parts], events, since)[:20]
+
+
+def clues(objects: Sequence[Json], warnings: Sequence[Json], since: str) -> list[str]:
+    """Why a workload may be unready, from it, its ReplicaSets and its pods. `since` is when the rollout began.
+
+    A pod that is unready now answers for all its warnings, and any other object for those of this rollout.
+    """
+    present = [object for object in objects if "deletionTimestamp" not in object["metadata"]]
+    pods = [object for object in present if object["kind"] == "Pod" and why_not_ready(object)]
+    counts_from = {object["metadata"]["uid"]: since for object in present if object["kind"] != "Pod"}
+    counts_from |= {pod["metadata"]["uid"]: "" for pod in pods}
+    found = []
+    for pod in pods:
+        status = pod.get("status", {})
+        for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
+            if state := container.get("state", {}).get("waiting"):
+                found.append(f"Pod {pod['metadata']['name']}, {container['name']}: {state.get('reason')}")
+    for event in sorted(warnings, key=_last_seen, reverse=True):
+        about = event["involvedObject"]
+        if about.get("uid") in counts_from and _last_seen(event) >= counts_from[about["uid"]]:
+            found.append(f"{about.get('kind')} {about.get('name')}: {event.get('reason')}: {event.get('message')}")
+    return found
+
+
+def _last_seen(event: Json) -> str:
+    """To the second, as text that sorts."""
+    times = (event.get("series") or {}).get("lastObservedTime"), event.get("lastTimestamp"), event.get("eventTime")
+    return f"{next(filter(None, times), event['metadata']['creationTimestamp'])[:19]}Z"

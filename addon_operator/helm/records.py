@@ -44,13 +44,15 @@ class Record:
     uid: str
     labels: Mapping[str, str]
     rejected_because: str = ""
+    created: str = ""  # by the API server's clock
     has_legacy_checksum: bool = False
 
     @classmethod
     def of(cls, object: Json) -> "Record":
         metadata = object["metadata"]
         cause = metadata.get("annotations", {}).get(REJECTED_BECAUSE, "")
-        return cls(metadata["namespace"], metadata["name"], metadata["uid"], metadata["labels"], cause)
+        names = metadata["namespace"], metadata["name"], metadata["uid"]
+        return cls(*names, metadata["labels"], cause, metadata["creationTimestamp"])
 
     @property
     def place(self) -> Place:

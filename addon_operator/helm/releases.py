@@ -93,6 +93,7 @@ async def _await_workloads(attempt: Attempt) -> None:
     caller = attempt.caller
     if attempt.definition.wait and not attempt.inputs.maintenance:
         deadline = caller.deadline(attempt.history[-1], attempt.definition.timeout)
-        await readiness.wait(attempt.api, (await attempt.read()).refs, deadline, caller.superseded, caller.waiting_for)
+        refs, since = (await attempt.read()).refs, attempt.history[-1].created
+        await readiness.wait(attempt.api, refs, since, deadline, caller.superseded, caller.waiting_for)
     if attempt.history[-1].note(UNPROVEN):
         await attempt.label({UNPROVEN: ""})

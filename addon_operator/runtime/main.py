@@ -4,11 +4,13 @@ import asyncio
 import ctypes
 import itertools
 import signal
-from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from urllib.parse import urlsplit
+
+from aiohttp import web
 
 from addon_operator import __version__, logs
 from addon_operator.errors import OperatorError
@@ -18,7 +20,7 @@ from addon_operator.runtime.listening import listen
 from addon_operator.runtime.metrics import Metrics
 from addon_operator.runtime.operator import Operator
 from addon_operator.runtime.reporter import Reporter
-from addon_operator.runtime.servers.debug import Debug
+from addon_operator.runtime.servers.debug import Debug, standby_app
 from addon_operator.runtime.servers.parameters import Parameters
 from addon_operator.runtime.servers.public import Public
 from addon_operator.runtime.services import open_services
@@ -92,7 +94,8 @@ def _addresses(settings: Settings) -> list[tuple[str, int]]:
 async def _lead(settings: Settings, api: Api, public: Public, handle_signals: Callable[[], None]) -> None:
     if not (election := public.election):
         return await _operate(settings, api, public, handle_signals)
-    await election.win()
+    async with _debug_socket(settings, standby_app(lambda: election.leader)):
+        await election.win()
     holding = asyncio.create_task(election.hold())
     try:  # shielded, so that the lease is renewed for as long as it takes to stop
         await _first_of(_operate(settings, api, public, handle_signals), asyncio.shield(holding))
@@ -106,10 +109,7 @@ async def _operate(settings: Settings, api: Api, public: Public, handle_signals:
         if election := public.election:
             operator.listeners.append(lambda: election.announce_ready(operator.converger.ready))
         debug = partial(Debug, operator, Parameters(settings, operator.configuration))
-        try:
-            stack.push_async_callback((await listen(debug(private=True).app(), settings.debug_socket)).close)
-        except OperatorError as error:
-            log.warn("Commands cannot reach this operator; set --debug-unix-socket", error=str(error))
+        await stack.enter_async_context(_debug_socket(settings, debug(private=True).app()))
         if address := settings.debug_http_address:
             stack.push_async_callback((await listen(debug(private=False).app(), [address])).close)
         services.background.keep("Reporting to ModuleConfigs", Reporter(operator).run)
@@ -117,6 +117,16 @@ async def _operate(settings: Settings, api: Api, public: Public, handle_signals:
             await operator.run(handle_signals)
         finally:
             await operator.close(0 if election and not election.is_leader else HELM_GRACE_SECONDS)
+
+
+@asynccontextmanager
+async def _debug_socket(settings: Settings, app: web.Application) -> AsyncIterator[None]:
+    async with AsyncExitStack() as stack:
+        try:
+            stack.push_async_callback((await listen(app, settings.debug_socket)).close)
+        except OperatorError as error:
+            log.warn("Commands cannot reach this operator; set --debug-unix-socket", error=str(error))
+        yield
 
 
 async def _count_ticks(public: Public) -> None:

@@ -3,7 +3,7 @@
 import psutil
 
 from tests.e2e.observing import fetch, metric
-from tests.harness import Operator, holds, until
+from tests.harness import Operator, cli, holds, until
 
 WAITING = "HA mode is enabled and waiting for acquiring the lock.\n"
 
@@ -31,6 +31,11 @@ def test_a_standby_follows_the_leader_and_takes_over_until_it_loses_the_lease(op
         assert fetch(standby.port, "/readyz")[:2] == (500, unready)
         assert (standby.http("/healthz"), standby.http("/status/converge")) == ("", "STARTUP_CONVERGE_NOT_STARTED\n")
         assert spec["holderIdentity"] in standby.http("/")
+        asked = cli("status", env=standby.env)
+        assert (asked.returncode, asked.stderr) == (
+            1,
+            "Error: this operator stands by; run the command in the leader, one\n",
+        )
         gate.touch()
         until(lambda: standby.http("/readyz") == WAITING, "the standby is ready along with the leader")
         assert (metric(op, "leader"), metric(standby, "leader"), len(tree.runs("h"))) == (1, 0, 1)

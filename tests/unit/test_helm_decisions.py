@@ -13,7 +13,7 @@ from addon_operator.helm.decision import Need, is_paused, need, rollback_target,
 from addon_operator.helm.drift import differences
 from addon_operator.helm.ignore import Ignore
 from addon_operator.helm.program import concurrency
-from addon_operator.helm.readiness import NotReady, why_not_ready
+from addon_operator.helm.readiness import NotReady, clues, why_not_ready
 from addon_operator.helm.rendering import Inputs, Place
 from addon_operator.modules.discovery import discover
 from addon_operator.settings import Settings
@@ -209,6 +209,22 @@ def test_a_failed_job_is_not_waited_for():
     status = {"conditions": [{"type": "Failed", "status": "True", "message": "too often"}]}
     with pytest.raises(NotReady, match="Job a failed: too often"):
         why_not_ready({"kind": "Job", "metadata": {"name": "a"}, "status": status})
+
+
+def test_only_unready_pods_and_warnings_of_this_rollout_are_clues():
+    def thing(kind, name, ready=False, **metadata):
+        status = {"conditions": [{"type": "Ready", "status": str(ready)}]}
+        return {"kind": kind, "metadata": {"name": name, "uid": name} | metadata, "status": status}
+
+    def warning(kind, name, minute):
+        about, at = {"kind": kind, "name": name, "uid": name}, f"2030-01-01T00:{minute:02}:00Z"
+        return {"metadata": {"creationTimestamp": at}, "involvedObject": about, "reason": "At", "message": minute}
+
+    pods = [thing("Pod", "healthy", True), thing("Pod", "ill"), thing("Pod", "leaving", deletionTimestamp="now")]
+    warnings = [warning("Pod", name, 11) for name in ("healthy", "leaving", "gone")]
+    warnings += [warning("Pod", "ill", 1), warning("ReplicaSet", "set", 2), warning("ReplicaSet", "set", 10)]
+    found = clues([thing("ReplicaSet", "set"), *pods], warnings, "2030-01-01T00:10:00Z")
+    assert found == ["ReplicaSet set: At: 10", "Pod ill: At: 1"]
 
 
 def test_helm_processes_fit_the_containers_limits(tmp_path):

@@ -209,6 +209,20 @@ class Debug:
         return web.Response()
 
 
+def standby_app(leader: Callable[[], str]) -> web.Application:
+    """A standby has nothing to show, so it answers every command with where to go instead."""
+
+    async def refer(_: web.Request) -> web.Response:
+        if not (identity := leader()):
+            return web.Response(status=503, text="this operator stands by, and no leader is elected\n")
+        pod = identity.rsplit(".", 3)[0]
+        return web.Response(status=503, text=f"this operator stands by; run the command in the leader, {pod}\n")
+
+    app = web.Application()
+    app.router.add_route("*", "/{path:.*}", refer)
+    return app
+
+
 @web.middleware
 async def _errors_as_text(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
