@@ -1,6 +1,5 @@
 """Keeps libraries from loading what we never use, which would be half of the operator's start-up and of `wait`'s."""
 
-import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -52,14 +51,3 @@ class _Deferred:
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self.__real()(*arguments, **keywords)
-
-
-def import_aiohttp() -> None:
-    """It reads the system's CA certificates twice, for TLS contexts that we never use."""
-    inherited = os.environ.pop("SSL_CERT_FILE", None)
-    os.environ["SSL_CERT_FILE"] = os.devnull
-    try:
-        import_module("aiohttp")
-    finally:
-        del os.environ["SSL_CERT_FILE"]
-        os.environ.update({} if inherited is None else {"SSL_CERT_FILE": inherited})

@@ -26,14 +26,13 @@ def start(**flags: str | None) -> None:
     gc.disable()  # imports make many objects and no garbage
     import asyncio
 
-    from addon_operator import imports, logs, processes
+    from addon_operator import logs, processes
     from addon_operator.errors import describe
 
     settings = settings_from(flags)
     check_for_start(settings, os.environ)
     processes.become_init()
     logs.configure(settings.log_level, settings.log_type, timestamps=not settings.log_no_time)
-    imports.import_aiohttp()
     from addon_operator.runtime.main import serve
 
     gc.freeze()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from addon_operator import logs, processes
 from addon_operator.errors import OperatorError
+from addon_operator.kube.kubeconfig import Kubeconfig, kubeconfig_variable
 from addon_operator.settings import Settings, user_cache
 
 OLDEST = (3, 17)
@@ -17,9 +18,6 @@ _OUTPUT_LIMIT = 256 * 2**20
 _ERROR_SHOWN = 4_000
 _MEMORY_EACH, _MEMORY_RESERVED = 150 * 2**20, 200 * 2**20
 _BUSY_SECONDS = 10  # a helm that takes longer is waiting for a chart's Job
-# Each helm first unpacks kubectl's help texts in the locale's language, which is a third of a render. It shows none of
-# them, and French has only six.
-_FEWEST_HELP_TEXTS = {"LC_ALL": "", "LC_MESSAGES": "", "LANG": "fr_FR.UTF-8"}
 
 log = logs.logger("helm")
 
@@ -58,29 +56,24 @@ def concurrency(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 
 
 class Helm:
-    def __init__(self, settings: Settings, scratch: Path, *, runs_credential_plugin: bool = False) -> None:
+    def __init__(self, settings: Settings, scratch: Path, kubeconfig: Kubeconfig | None = None) -> None:
+        """Without a kubeconfig it only works on files."""
         self.path, self.scratch = find_helm(), scratch
         self.plugins = scratch / "helm-plugins"
         self.history_max = settings.helm_history_max
-        self._settings = settings
+        self._settings, self._kubeconfig = settings, kubeconfig
         self._slots = processes.Slots(settings.helm_concurrency or concurrency(), _BUSY_SECONDS)
         self._major: asyncio.Future[int] | None = None
         # Helm's own variables for the connection could point it at another cluster than ours.
         inherited = {
             name: text for name, text in os.environ.items() if not name.startswith(("HELM_KUBE", "HELM_DEBUG"))
         }
-        connection = {
-            "KUBECONFIG": settings.kube_config,
-            "HELM_KUBECONTEXT": settings.kube_context,
-            "HELM_KUBEAPISERVER": settings.kube_server,
-        }
         self._env = {
             "GOGC": "400",  # a short-lived process gains nothing from collecting early
             "HELM_QPS": "200",
             "HELM_BURST_LIMIT": "400",
             **inherited,
-            **({} if runs_credential_plugin else _FEWEST_HELP_TEXTS),  # a plugin might speak that language
-            **{name: text for name, text in connection.items() if text},
+            "KUBECONFIG": os.devnull,
             "HELM_DRIVER": settings.helm_driver,
             "HELM_PLUGINS": str(self.plugins),
             "HELM_CACHE_HOME": str(scratch / "helm-cache"),
@@ -124,7 +117,9 @@ class Helm:
         timeout = timeout or 2 * self._settings.helm_timeout + 300
         async with self._slots.take():
             try:
-                ended = await processes.run([str(self.path), *arguments], self._env, stdout, stderr, timeout)
+                with kubeconfig_variable(self._kubeconfig, self.scratch) as connection:
+                    env = self._env | connection
+                    ended = await processes.run([str(self.path), *arguments], env, stdout, stderr, timeout)
             except OperatorError as error:
                 raise HelmFailed(f"helm {arguments[0]} {error}") from None
         warnings, marker, error_text = f"\n{stderr.text()}".partition("\nError: ")

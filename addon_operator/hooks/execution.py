@@ -14,6 +14,7 @@ from pathlib import Path
 from addon_operator import logs, processes
 from addon_operator.errors import InvalidInput, OperatorError
 from addon_operator.hooks.output_log import OutputLog
+from addon_operator.kube.kubeconfig import Kubeconfig, kubeconfig_variable
 from addon_operator.settings import Settings
 
 SHELL_LIB = Path(__file__).parent / "shell" / "shell_lib.sh"
@@ -64,8 +65,14 @@ class Answer:
 
 
 class Executor:
-    def __init__(self, settings: Settings, scratch: Path, environ: Mapping[str, str] = os.environ) -> None:
-        self._settings, self._scratch = settings, scratch
+    def __init__(
+        self,
+        settings: Settings,
+        scratch: Path,
+        environ: Mapping[str, str] = os.environ,
+        kubeconfig: Kubeconfig | None = None,
+    ) -> None:
+        self._settings, self._scratch, self._kubeconfig = settings, scratch, kubeconfig
         self._slots = processes.Slots(_AT_ONCE, _BUSY_SECONDS)
         path = os.pathsep.join([environ.get("PATH", os.defpath), sysconfig.get_path("scripts")])
         self._environ = {**environ, "PATH": path, "ADDON_OPERATOR_SHELL_LIB": str(SHELL_LIB)}
@@ -145,9 +152,9 @@ class Executor:
         timeout = program.timeout or self._settings.hook_timeout
         try:
             async with self._slots.take():
-                ended = await processes.run(
-                    [*program.command, *arguments], {**self._environ, **program.env, **env}, stdout, stderr, timeout
-                )
+                with kubeconfig_variable(self._kubeconfig, self._scratch) as connection:
+                    environ = {**self._environ, **connection, **program.env, **env}
+                    ended = await processes.run([*program.command, *arguments], environ, stdout, stderr, timeout)
         except OperatorError as error:
             raise HookFailed(program.path, str(error)) from None
         if ended.code:

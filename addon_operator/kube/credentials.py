@@ -1,10 +1,8 @@
-"""Finds the API server and keeps its credentials fresh: a kubeconfig if there is one, else the pod's account."""
+"""Keeps the credentials of a kubeconfig fresh, and puts them on each request."""
 
 import asyncio
-import os
 import ssl
 import time
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +12,9 @@ from yarl import URL
 from addon_operator import __version__
 from addon_operator.errors import OperatorError
 from addon_operator.imports import deferring, hiding
+from addon_operator.kube.kubeconfig import Connection, Kubeconfig
 from addon_operator.kube.transport import ApiError, Connector
 
-POD_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _TOKEN_SECONDS = 60
 # The library's own client, which among credentials only OIDC and basic authentication need.
 _SELDOM_NEEDED = (
@@ -25,27 +23,23 @@ _SELDOM_NEEDED = (
 )
 
 
-@dataclass(frozen=True)
-class Connection:
-    kubeconfig: str = ""
-    context: str = ""
-    server: str = ""
-
-
 class Credentials:
     """The `kubernetes` library blocks when it reads files or runs a plugin, so it is only called in a thread."""
+
+    kubeconfig: Kubeconfig
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._refreshing = asyncio.Lock()
         self._config: Any = None
+        self._token_file: str | None = None
         self._authorization: str | None = None
         self._fresh_until = self._loaded_at = 0.0
         self.server = self.namespace = ""
-        self.from_plugin = False
 
     async def load(self) -> None:
+        self.kubeconfig = Kubeconfig(self._connection)
         await asyncio.to_thread(self._load)
 
     def session(self, *middlewares: aiohttp.ClientMiddlewareType, keep_alive: float = 25) -> aiohttp.ClientSession:
@@ -83,6 +77,8 @@ class Credentials:
     def _refresh(self) -> None:
         settings = self._config.auth_settings().get("BearerToken")
         self._authorization = settings["value"].strip() if settings else None
+        if self._token_file:
+            self._authorization = f"Bearer {Path(self._token_file).read_text().strip()}"
         self._fresh_until = time.monotonic() + _TOKEN_SECONDS
 
     def _load(self) -> None:
@@ -90,36 +86,17 @@ class Credentials:
             import kubernetes
 
         config: Any = kubernetes.config  # only some of its functions are annotated
-        wanted = self._connection
-        files = wanted.kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-        loaded = kubernetes.client.Configuration()
+        merged, loaded = self.kubeconfig.read(), kubernetes.client.Configuration()
         loaded.proxy = None
-        source = f"kubeconfig {files}"
         try:
-            if wanted.kubeconfig or wanted.context or any(map(_has_content, files.split(os.pathsep))):
-                config.load_kube_config(files, wanted.context or None, loaded, persist_config=False)
-                merged = config.kube_config.KubeConfigMerger(files).config
-                context = merged["contexts"].get_with_name(wanted.context or merged["current-context"])["context"]
-                namespace = context.safe_get("namespace")
-                user = merged["users"].get_with_name(context.safe_get("user"), safe=True)
-                self.from_plugin = bool(user) and "exec" in (user.safe_get("user") or ())
-            elif "KUBERNETES_SERVICE_HOST" in os.environ:
-                source, namespace = "the pod's service account", None
-                config.load_incluster_config(loaded)
-            elif wanted.server:
-                namespace = None
-            else:
-                raise OperatorError(f"no cluster to talk to: {files} is missing or empty, and this is not a pod")
+            config.load_kube_config_from_dict(merged.document(), None, loaded, persist_config=False)
             self._trust(loaded)
-        except OperatorError:
-            raise
         except Exception as error:  # the library raises whatever its parsers do
-            raise OperatorError(f"cannot use {source}: {(str(error) or repr(error)).splitlines()[0]}") from None
+            raise OperatorError(f"cannot use the kubeconfig: {(str(error) or repr(error)).splitlines()[0]}") from None
         self._config, self._loaded_at = loaded, time.monotonic()
-        self.server = (wanted.server or loaded.host).rstrip("/")
+        self.server, self.namespace = loaded.host, merged.context["namespace"]
         self._origin = f"{URL(self.server).origin()}/"
-        of_pod = POD_NAMESPACE_FILE.read_text().strip() if _has_content(POD_NAMESPACE_FILE) else ""
-        self.namespace = namespace or of_pod or "default"
+        self._token_file = merged.user.get("tokenFile")
         self._refresh()
 
     def _trust(self, loaded: Any) -> None:
@@ -135,8 +112,3 @@ class Credentials:
     @property
     def verifies_tls(self) -> bool:
         return self.server.startswith("https:") and self._tls.verify_mode == ssl.CERT_REQUIRED
-
-
-def _has_content(file: str | Path) -> bool:
-    path = Path(file).expanduser()
-    return path.is_file() and path.stat().st_size > 0

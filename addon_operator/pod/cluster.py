@@ -7,8 +7,9 @@ from contextlib import asynccontextmanager
 
 from addon_operator.errors import OperatorError
 from addon_operator.kube.api import Api, ApiError, Query, Resource, UnknownKind
-from addon_operator.kube.credentials import Connection, Credentials
+from addon_operator.kube.credentials import Credentials
 from addon_operator.kube.discovery import PODS, Discovery
+from addon_operator.kube.kubeconfig import Connection
 from addon_operator.kube.mirror import Mirror
 from addon_operator.kube.transport import Observer, Transport, delays
 from addon_operator.kube.watches import Watches

@@ -1,6 +1,7 @@
 """Reads dependencies from kubernetes-entrypoint's variables, or from the flags that stand for them."""
 
 import difflib
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -9,7 +10,6 @@ from functools import cached_property
 from pathlib import Path
 
 from addon_operator.errors import InvalidInput, OperatorError
-from addon_operator.imports import import_aiohttp
 from addon_operator.pod.console import say
 from addon_operator.pod.dependencies import (
     Config,
@@ -96,15 +96,11 @@ def _needs_pod_name(dependency: Dependency) -> bool:
 
 
 def _kubeconfig_namespace() -> str:
-    import asyncio
+    from addon_operator.kube.kubeconfig import Connection, merge
 
-    import_aiohttp()
-    from addon_operator.kube.credentials import Connection, Credentials
-
-    credentials = Credentials(Connection())
     with suppress(OperatorError):  # reported later, if the cluster is needed
-        asyncio.run(credentials.load())
-    return credentials.namespace or "default"
+        return str(merge(Connection(), os.environ).context["namespace"])
+    return "default"
 
 
 def _services(text: str, pod: ThisPod) -> Iterator[Dependency]:

@@ -12,7 +12,6 @@ from contextlib import AsyncExitStack, suppress
 from typing import NoReturn
 
 from addon_operator.errors import OperatorError
-from addon_operator.imports import import_aiohttp
 from addon_operator.pod.console import say
 from addon_operator.pod.dependencies import Dependency, InCluster, Lookup, NotYet, View
 from addon_operator.pod.variables import ThisPod
@@ -34,7 +33,6 @@ async def wait_for(dependencies: Sequence[Dependency], pod: ThisPod, timeout: fl
     async with AsyncExitStack() as stack:
         view: View = _NoCluster()
         if any(isinstance(dependency, InCluster) for dependency in dependencies):
-            import_aiohttp()
             from addon_operator.pod.cluster import watch_cluster
 
             view = await stack.enter_async_context(watch_cluster(pod, changed.set))

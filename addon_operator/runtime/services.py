@@ -57,8 +57,8 @@ async def open_services(settings: Settings, connected: Api, metrics: Metrics) ->
     watches, filters, background, values = Watches(api), Filters(), Background(), LiveValues()
     logs.mask_with(values.masker.json)
     with _scratch_directory(settings) as scratch:
-        executor = Executor(settings, scratch)
-        helm = Helm(settings, scratch, runs_credential_plugin=api.credentials.from_plugin)
+        executor = Executor(settings, scratch, kubeconfig=api.credentials.kubeconfig)
+        helm = Helm(settings, scratch, api.credentials.kubeconfig)
         renderer = Renderer(settings, helm, filters, settings.tmp_dir / "charts")
         try:
             yield Services(

@@ -74,7 +74,8 @@ class App:
         )
         scratch = self.tree.root / "scratch dir"
         scratch.mkdir(exist_ok=True)
-        renderer = Renderer(self.settings, Helm(self.settings, scratch), self.filters, self.tree.root / "cache")
+        helm = Helm(self.settings, scratch, self.api.credentials.kubeconfig)
+        renderer = Renderer(self.settings, helm, self.filters, self.tree.root / "cache")
         self.releases = Releases(self.api, renderer, records.Records(self.api, self.settings))
 
     def write(self, name, content):

@@ -1,6 +1,5 @@
 """Settings change what the running operator does, and wrong ones stop it with a clear message."""
 
-import json
 import shutil
 import socket
 from pathlib import Path
@@ -146,16 +145,3 @@ def test_what_cannot_work_ends_the_start_with_its_cause(op, tree):
             done = cli("start", flag, env=op.env, timeout=30)
             said = done.stdout + done.stderr
             assert done.returncode == 1 and all(word in said for word in words) and "Traceback" not in said, said
-
-
-def test_a_credential_plugin_keeps_the_users_language_when_helm_runs_it(op, tree, cluster):
-    config, version = json.loads(cluster.kubeconfig.read_text()), "client.authentication.k8s.io/v1beta1"
-    (user,) = config["users"]
-    said = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": user["user"]["token"]}})
-    heard = tree.write("languages", "")
-    script = """echo "$(cat /proc/$PPID/comm) $LANG" >>"$0"; echo "$1" """
-    user["user"] = {"exec": {"apiVersion": version, "command": "sh", "args": ["-c", script, str(heard), said]}}
-    tree.module("app")
-    op.start(KUBECONFIG=tree.write("kubeconfig", config), LANG="C.UTF-8")
-    assert op.deployed("app")
-    assert {line for line in heard.read_text().splitlines() if "helm" in line} == {"helm C.UTF-8"}

@@ -184,9 +184,8 @@ def test_the_namespace_is_the_kubeconfigs_and_no_other_client_is_loaded(waiter, 
 async def test_in_a_pod_it_uses_the_mounted_account_and_follows_its_token(waiter, cluster, tmp_path, monkeypatch):
     for name, text in {"namespace": "apps\n", "token": "expired"}.items():
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr("addon_operator.kube.credentials.POD_NAMESPACE_FILE", tmp_path / "namespace")
-    monkeypatch.setattr("kubernetes.config.incluster_config.SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
-    monkeypatch.setattr("kubernetes.config.incluster_config.SERVICE_CERT_FILENAME", str(cluster.ca))
+    (tmp_path / "ca.crt").symlink_to(cluster.ca)
+    monkeypatch.setattr("addon_operator.kube.kubeconfig.SERVICE_ACCOUNT", tmp_path)
     monkeypatch.setenv("KUBECONFIG", os.devnull)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(cluster.port))
