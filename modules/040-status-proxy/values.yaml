@@ -1,4 +1,3 @@
 statusProxy:
   upstream: {service: addon-operator, port: 9650}
   image: nginx:1.28-alpine
-  toolsImage: addon-operator:0.1.0

@@ -1,5 +1,6 @@
 {{- $values := .Values.statusProxy }}
 {{- $highlyAvailable := dig "discovery" "highlyAvailable" false (.Values.global | default dict) }}
+{{- $toolsImage := $values.toolsImage | default $values.operator.image }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -17,6 +18,9 @@ spec:
     spec:
       serviceAccountName: status-proxy
       priorityClassName: cluster-addon
+      {{- with $values.operator.imagePullSecrets }}
+      imagePullSecrets: {{ toJson . }}
+      {{- end }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65534
@@ -32,13 +36,13 @@ spec:
         {{- end }}
       initContainers:
         - name: wait
-          image: {{ quote $values.toolsImage }}
+          image: {{ quote $toolsImage }}
           command: [addon-operator, wait]
           env:
             - {name: DEPENDENCY_SERVICE, value: {{ quote $values.upstream.service }}}
           {{- include "status-proxy.container" . | nindent 10 }}
         - name: template
-          image: {{ quote $values.toolsImage }}
+          image: {{ quote $toolsImage }}
           command: [addon-operator, template, --source, secret=/secret, /templates, /config]
           env:
             - name: POD_NAME
