@@ -17,24 +17,23 @@ def _option(flag: str, help: str, **details: Any) -> Callable[[F], F]:
 
 @click.command()
 @_option("namespace", "Where the operator runs; created if missing.", default="addon-operator")
-@_option("image", "The image with your modules. By default, the one that is deployed now.")
-@_option("replicas", "Above 1, they elect a leader.", type=click.IntRange(1, 2**31 - 1), default=1, metavar="N")
+@_option("image", "The image with your modules.")
+@_option("replicas", "1 at first. Above 1, they elect a leader.", type=click.IntRange(1, 2**31 - 1), metavar="N")
 @_option(
     "api-server-service-type",
-    "How the status page and the metrics are exposed.",
+    "How the status page and the metrics are exposed. ClusterIP at first.",
     type=click.Choice(["ClusterIP", "NodePort", "LoadBalancer"]),
-    default="ClusterIP",
 )
 @_option("api-server-advertise-address", "With NodePort: the address to print, in place of the nodes'.")
-@_option("timeout", "How long to wait for a balancer's address, or for the old pod.", type=duration, default="2m")
+@_option("timeout", "How long to wait for the CRD, a balancer or the old pod.", type=duration, default="2m")
 @_option("kube-config", "Kubeconfig; by default the usual one.", default="", envvar="KUBE_CONFIG")
 @_option("kube-context", "Context in the kubeconfig.", default="", envvar="KUBE_CONTEXT")
-@click.option("--dry-run", is_flag=True, help="Print the objects as YAML. Needs no cluster.")
+@click.option("--dry-run", is_flag=True, help="Print the objects as YAML. Reads no cluster.")
 def install(
     namespace: str,
     image: str | None,
-    replicas: int,
-    api_server_service_type: str,
+    replicas: int | None,
+    api_server_service_type: str | None,
     api_server_advertise_address: str | None,
     timeout: float,
     kube_config: str,
@@ -43,7 +42,8 @@ def install(
 ) -> None:
     """Install the operator in a cluster, or update it.
 
-    It gets cluster-admin rights. An existing ConfigMap is kept, and the rollout is not awaited.
+    It gets cluster-admin rights. The image, the replicas and the Service's type stay as they are deployed, unless a
+    flag changes them. An existing ConfigMap is kept, and the rollout is not awaited.
 
     \b
     Example:
@@ -52,27 +52,32 @@ def install(
     import asyncio
     import re
 
-    from addon_operator.install.apply import apply
+    from addon_operator.install.apply import apply, deployed
     from addon_operator.install.manifests import Installation, as_yaml
     from addon_operator.install.status_page import addresses, is_address
     from addon_operator.kube.api import Connection, connect
 
     advertised = api_server_advertise_address
-    if advertised and api_server_service_type != "NodePort":
-        raise click.UsageError("--api-server-advertise-address needs --api-server-service-type NodePort")
     if advertised and not is_address(advertised):
         raise click.UsageError(f"--api-server-advertise-address: {advertised!r} is not an IP address or a domain name")
     if not re.fullmatch("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", namespace):
         raise click.UsageError(f"--namespace: {namespace!r} is not a namespace's name")
     if image is not None and not re.fullmatch(r"[\w\[][\w.:/@+\]-]*", image, re.ASCII):
         raise click.UsageError(f"--image: {image!r} is not an image's name")
-    wanted = Installation(namespace, image or "", replicas, api_server_service_type)
+
+    def with_flags(present: Installation) -> Installation:
+        wanted = present.with_flags(image, replicas, api_server_service_type)
+        if advertised and wanted.service_type != "NodePort":
+            raise click.UsageError("--api-server-advertise-address needs --api-server-service-type NodePort")
+        return wanted
+
     if dry_run:
-        click.echo(as_yaml(wanted), nl=False)
+        click.echo(as_yaml(with_flags(Installation(namespace))), nl=False)
         return
 
     async def run() -> None:
         async with connect(Connection(kube_config, kube_context)) as api:
+            wanted = with_flags(await deployed(api, namespace))
             click.echo(f"Installing into the namespace {namespace} of {api.credentials.server}")
             await apply(api, wanted, timeout, click.echo)
             click.echo(f"\nFollow the rollout with `kubectl -n {namespace} rollout status deployment/addon-operator`.")

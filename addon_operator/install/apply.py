@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from addon_operator.config.store import MODULE_CONFIGS
 from addon_operator.errors import OperatorError
 from addon_operator.install.manifests import DEFAULT_IMAGE, FIELD_MANAGER, LABELS, NAME, Installation, manifests
 from addon_operator.kube.api import APPLY_PATCH, Api, ApiError, Query, Resource
@@ -12,21 +13,35 @@ from addon_operator.kube.discovery import CONFIG_MAPS, PODS, SECRETS
 from addon_operator.values.jsonio import Json
 
 DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments", True)
+SERVICES = Resource("v1", "Service", "services", True)
 
 Report = Callable[[str], None]
+
+
+async def deployed(api: Api, namespace: str) -> Installation:
+    """What is installed there now, with the defaults for what is not."""
+    found = Installation(namespace)
+    if service := await api.get(SERVICES, namespace, NAME):
+        found = replace(found, service_type=service["spec"]["type"])
+    if live := await api.get(DEPLOYMENTS, namespace, NAME):
+        replicas = live["spec"]["replicas"]
+        # `kubectl scale` changes the number alone: an election stays on, and several replicas need one.
+        elects = _elects_leader(live) or replicas > 1
+        found = replace(found, image=_container(live).get("image", ""), replicas=replicas, elects_leader=elects)
+    return found
 
 
 async def apply(api: Api, wanted: Installation, timeout: float, report: Report) -> None:
     """Safe to repeat, also after a failure halfway. `report` gets a line for each object."""
     live = await api.get(DEPLOYMENTS, wanted.namespace, NAME)
-    if live:
-        if live["spec"]["selector"] != {"matchLabels": LABELS}:
-            raise OperatorError(
-                f"the Deployment {NAME} in {wanted.namespace} selects other labels, which cannot be changed. Run "
-                f"`kubectl -n {wanted.namespace} delete deployment {NAME} --cascade=foreground` first; "
-                "releases and the ConfigMap stay"
-            )
-        wanted = replace(wanted, image=wanted.image or _container(live).get("image", ""))
+    if live and live["spec"]["selector"] != {"matchLabels": LABELS}:
+        raise OperatorError(
+            f"the Deployment {NAME} in {wanted.namespace} selects other labels, which cannot be changed. Run "
+            f"`kubectl -n {wanted.namespace} delete deployment {NAME} --cascade=foreground` first; "
+            "releases and the ConfigMap stay"
+        )
+    if not wanted.replicas:
+        report("The Deployment is scaled to 0, and stays so. Give --replicas to start the operator.")
     if not wanted.image:
         report(f"No --image was given. {DEFAULT_IMAGE} is not published and has no modules, so name your own build.")
     for manifest in manifests(wanted):
@@ -37,6 +52,19 @@ async def apply(api: Api, wanted: Installation, timeout: float, report: Report) 
             report(f"{title}: {await _apply_one(api, manifest)}")
         except ApiError as error:
             raise OperatorError(f"cannot apply the {title}: {error}") from error
+    await _await_module_configs(api, timeout)
+
+
+async def _await_module_configs(api: Api, timeout: float) -> None:
+    """kubectl fails at once on a kind that discovery does not list yet, and so would a `kubectl wait` after us."""
+    deadline = time.monotonic() + timeout
+    while f"{MODULE_CONFIGS.api_version}/{MODULE_CONFIGS.kind}" not in (await api.discovery.refresh()).apis:
+        if time.monotonic() > deadline:
+            raise OperatorError(
+                f"the operator is installed, but ModuleConfigs are not served after {timeout:g}s. "
+                "Look with `kubectl describe crd moduleconfigs.addon-operator.io`"
+            )
+        await asyncio.sleep(0.2)
 
 
 async def _apply_one(api: Api, manifest: Json) -> str:
@@ -72,13 +100,17 @@ def _container(deployment: Json) -> Json:
     return next((each for each in deployment["spec"]["template"]["spec"]["containers"] if each["name"] == NAME), {})
 
 
+def _elects_leader(deployment: Json) -> bool:
+    return {"name": "ADDON_OPERATOR_HA", "value": "true"} in _container(deployment).get("env", ())
+
+
 async def _prepare_rollout(api: Api, wanted: Installation, live: Json, timeout: float, report: Report) -> None:
     if not wanted.elects_leader:
         # Apply cannot remove rolling-update parameters that were defaulted or set by someone else.
         if live["spec"]["strategy"]["type"] != "Recreate":
             strategy = {"type": "Recreate", "rollingUpdate": None}
             await api.patch(DEPLOYMENTS, wanted.namespace, NAME, {"spec": {"strategy": strategy}})
-    elif {"name": "ADDON_OPERATOR_HA", "value": "true"} not in _container(live).get("env", ()):
+    elif not _elects_leader(live):
         report(f"Stopping the running operator first, as it takes no part in the election (up to {timeout:g}s)")
         await _stop(api, wanted.namespace, timeout)
 

@@ -1,6 +1,6 @@
 """The objects that the operator needs in order to run in a cluster."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from addon_operator import __version__
@@ -25,13 +25,15 @@ _HEADER = f"""\
 @dataclass(frozen=True)
 class Installation:
     namespace: str = NAME
-    image: str = ""  # empty: the one that runs now, or else DEFAULT_IMAGE
+    image: str = ""  # empty: DEFAULT_IMAGE
     replicas: int = 1
+    elects_leader: bool = False
     service_type: str = "ClusterIP"
 
-    @property
-    def elects_leader(self) -> bool:
-        return self.replicas > 1
+    def with_flags(self, image: str | None, replicas: int | None, service_type: str | None) -> "Installation":
+        """A flag that was left out changes nothing."""
+        wanted = replace(self, image=image or self.image, service_type=service_type or self.service_type)
+        return replace(wanted, replicas=replicas, elects_leader=replicas > 1) if replicas else wanted
 
 
 def manifests(wanted: Installation) -> list[Json]:

@@ -4,6 +4,7 @@ import os
 import subprocess
 
 import pytest
+import yaml
 
 from tests.harness import COMMAND, Cluster, cli, until
 
@@ -45,6 +46,39 @@ def test_a_second_run_changes_nothing_and_keeps_what_the_user_set(op, cluster):
     assert op.configmap("addon-operator")["data"] == {"app": "mine: 1\n"}
 
 
+def test_a_flag_that_is_left_out_keeps_what_is_deployed(op, cluster):
+    op.ask("install", "--image=example/addons:1", "--replicas=3", TYPE, "NodePort")
+    expected, exposed = cluster.get(deployment(op))["spec"], cluster.get(service(op))["spec"]
+    op.ask("install", "--image=example/addons:2")
+    expected["template"]["spec"]["containers"][0]["image"] = "example/addons:2"
+    assert (cluster.get(deployment(op))["spec"], cluster.get(service(op))["spec"]) == (expected, exposed)
+    cluster.patch(deployment(op), {"spec": {"replicas": 0}})
+    assert "scaled to 0, and stays so" in op.ask("install")
+    assert cluster.get(deployment(op))["spec"] == expected | {"replicas": 0}
+
+
+def test_replicas_that_were_scaled_up_by_hand_get_an_election(op, cluster):
+    op.ask("install")
+    cluster.patch(deployment(op), {"spec": {"replicas": 2}})
+    op.ask("install")
+    spec = cluster.get(deployment(op))["spec"]
+    assert spec["replicas"] == 2 and elects(spec["template"])
+
+
+def test_it_succeeds_only_when_kubectl_can_ask_for_module_configs(op, cluster):
+    rival = yaml.safe_load(op.ask("crds"))
+    cluster.tool("kubectl", "delete", "crd", rival["metadata"]["name"], "--ignore-not-found")
+    rival["metadata"]["name"] = "rivals.addon-operator.io"
+    rival["spec"]["names"] = {"kind": "Rival", "plural": "rivals", "shortNames": ["moduleconfigs"]}
+    cluster.tool("kubectl", "create", "-f", "-", stdin=yaml.safe_dump(rival))
+    cluster.tool("kubectl", "wait", "crd/rivals.addon-operator.io", "--for=jsonpath={.status.acceptedNames.kind}=Rival")
+    held = cli("install", "--timeout=0.2", env=op.env)
+    cluster.tool("kubectl", "delete", "crd/rivals.addon-operator.io")
+    assert held.returncode == 1 and "ModuleConfigs are not served" in held.stderr
+    op.ask("install")
+    cluster.tool("kubectl", "get", "moduleconfigs")
+
+
 def test_its_pods_pass_the_restricted_security_standard(cluster):
     namespace = cluster.namespace(**{"pod-security.kubernetes.io/enforce": "restricted"})
     assert cli("install", "--namespace", namespace, env={"KUBECONFIG": str(cluster.kubeconfig)}).returncode == 0
@@ -83,7 +117,7 @@ def test_electing_pods_never_run_beside_one_that_does_not_elect(op, cluster):
     cluster.patch(held, {"metadata": {"finalizers": None}})
     op.ask("install", "--replicas=2")
     until(lambda: [elects(pod) for pod in pods(op)] == [True, True], "two pods elect")
-    op.ask("install")
+    op.ask("install", "--replicas=1")
     assert cluster.get(deployment(op))["spec"]["strategy"] == {"type": "Recreate"}
     until(lambda: [elects(pod) for pod in pods(op)] == [False], "one pod is left")
 
@@ -103,9 +137,9 @@ def test_node_port_addresses(op, cluster):
     said = op.ask("install", TYPE, "NodePort")
     port = cluster.get(service(op))["spec"]["ports"][0]["nodePort"]
     assert said.endswith(f"Status page:\n  http://198.51.100.1:{port}/\n  http://[2001:db8::2]:{port}/\n")
-    said = op.ask("install", TYPE, "NodePort", "--api-server-advertise-address", "ops.example.com")
+    said = op.ask("install", "--api-server-advertise-address", "ops.example.com")
     assert said.endswith(f"Status page:\n  http://ops.example.com:{port}/\n")
-    assert "port-forward" in op.ask("install")
+    assert "port-forward" in op.ask("install", TYPE, "ClusterIP")
     assert "nodePort" not in cluster.get(service(op))["spec"]["ports"][0]
 
 
@@ -123,7 +157,6 @@ def test_load_balancer_addresses(op, cluster):
 def test_module_configs_keep_any_settings_and_show_what_is_wrong(op, cluster):
     op.ask("install")
     collection = f"/apis/addon-operator.io/v1alpha1/namespaces/{op.namespace}/moduleconfigs"
-    until(lambda: cluster.get(collection), "the CRD is served")
     spec = {"enabled": True, "settings": {"any": [{"thing": 1}], "cleared": None}}
     body = {"apiVersion": "addon-operator.io/v1alpha1", "kind": "ModuleConfig", "metadata": {"name": "dns"}}
     assert cluster.request("POST", collection, json=body | {"spec": {"maintenance": "on"}}).status_code == 422

@@ -26,7 +26,7 @@ def test_crds_prints_what_install_applies():
 
 @pytest.mark.parametrize(("replicas", "elects", "strategy"), [(1, False, "Recreate"), (2, True, "RollingUpdate")])
 def test_the_operator_accepts_the_deployment_and_never_runs_twice(replicas, elects, strategy):
-    spec = manifests(Installation(replicas=replicas))[-1]["spec"]
+    spec = manifests(Installation().with_flags(None, replicas, None))[-1]["spec"]
     [container] = spec["template"]["spec"]["containers"]
     downward = {"metadata.name": "op-0", "metadata.namespace": "infra", "status.podIP": "192.0.2.1"}
     env = {v["name"]: v.get("value") or downward[v["valueFrom"]["fieldRef"]["fieldPath"]] for v in container["env"]}
