@@ -6,11 +6,11 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from addon_operator.documents import yamlio
 from addon_operator.errors import InvalidInput, OperatorError
 from addon_operator.modules.discovery import discover
 from addon_operator.modules.names import check_name, values_key
 from addon_operator.settings import Settings
-from addon_operator.values import yamlio
 
 TEMPLATE = Path(__file__).parent / "template"
 

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from addon_operator.authoring.findings import Finding, findings_of
+from addon_operator.documents import yamlio
+from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.helm.crds import read_crds
 from addon_operator.helm.program import HelmFailed
@@ -18,8 +20,6 @@ from addon_operator.modules.discovery import Module
 from addon_operator.runtime import offline
 from addon_operator.runtime.effects import View
 from addon_operator.settings import Settings
-from addon_operator.values import yamlio
-from addon_operator.values.jsonio import Json
 from addon_operator.values.keys import GLOBAL, PUBLIC, suggestion
 from addon_operator.values.schema_files import Schema
 

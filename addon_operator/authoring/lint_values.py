@@ -6,12 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from addon_operator.authoring.findings import Finding
+from addon_operator.documents import yamlio
+from addon_operator.documents.paths import ABSENT, dotted, find
 from addon_operator.errors import InvalidInput
 from addon_operator.modules.discovery import Module
 from addon_operator.modules.static_values import read_values_file
-from addon_operator.values import yamlio
 from addon_operator.values.keys import ENABLED, GLOBAL, suggestion
-from addon_operator.values.paths import ABSENT, dotted, find
 from addon_operator.values.sections import Section
 
 _NOT_CODE = {"venv", "__pycache__"}

@@ -28,8 +28,8 @@ def apply(patch: str) -> None:
     import os
     import sys
 
+    from addon_operator.documents import jsonio
     from addon_operator.errors import InvalidInput
-    from addon_operator.values import jsonio
     from addon_operator.values.patches import apply_patch
 
     if not patch.lstrip("\ufeff \t\r\n").startswith(("{", "[")):

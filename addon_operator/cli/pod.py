@@ -121,8 +121,8 @@ def wait(
         raise _BadInput(str(error)) from None
 
     if service_account:
+        from addon_operator.documents.yamlio import dump_all
         from addon_operator.pod.rights import manifests
-        from addon_operator.values.yamlio import dump_all
 
         try:
             account = variables.split_name(service_account, lambda: pod.namespace)

@@ -78,7 +78,7 @@ def render(
     gc.disable()  # most of this short process's time goes to imports, which leave no garbage
     atexit.register(gc.freeze)
 
-    from addon_operator.values import jsonio, yamlio
+    from addon_operator.documents import jsonio, yamlio
 
     offline = offline or config_map_file is not None
     if offline and diff:
@@ -149,8 +149,8 @@ def values(
     if remote:
         origins = remote.json(module_route(name, "explain.json"), showSecrets=show_secrets)
     else:
+        from addon_operator.documents import yamlio
         from addon_operator.runtime import offline as from_files
-        from addon_operator.values import yamlio
 
         _, view, _ = from_files.load(settings_from(flags), name, config_map_file)
         assert view.own

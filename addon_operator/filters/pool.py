@@ -12,10 +12,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
+from addon_operator.documents import jsonio
+from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.filters.messages import HEADER, encode
-from addon_operator.values import jsonio
-from addon_operator.values.jsonio import Json
 
 TIME_LIMIT_SECONDS = 5.0
 MEMORY_LIMIT_BYTES = 512 * 2**20

@@ -20,10 +20,10 @@ from typing import Any
 
 import jq
 
+from addon_operator.documents import jsonio
+from addon_operator.documents.jsonio import Json
 from addon_operator.filters.dialect import prelude
 from addon_operator.filters.messages import HEADER, encode
-from addon_operator.values import jsonio
-from addon_operator.values.jsonio import Json
 
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _PAST_A_DOUBLE = b"0" * 16

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.helm import manifests
 from addon_operator.helm import records as labels
@@ -14,7 +15,6 @@ from addon_operator.helm.records import Record, Records
 from addon_operator.helm.rendering import Inputs, Renderer
 from addon_operator.kube.api import Api
 from addon_operator.kube.discovery import NAMESPACES, Served
-from addon_operator.values.jsonio import Json
 
 
 @dataclass(frozen=True)

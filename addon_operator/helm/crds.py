@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from functools import reduce
 
 from addon_operator import logs
+from addon_operator.documents import yamlio
+from addon_operator.documents.jsonio import Json
+from addon_operator.documents.merge import merge
 from addon_operator.errors import InvalidInput, OperatorError
 from addon_operator.helm.charts import Chart, read_folder
 from addon_operator.helm.dependencies import declared
@@ -15,9 +18,6 @@ from addon_operator.kube.api import Api, ApiError, Query, Resource, UnknownKind
 from addon_operator.kube.discovery import CRDS
 from addon_operator.modules.discovery import Module
 from addon_operator.settings import Settings
-from addon_operator.values import yamlio
-from addon_operator.values.jsonio import Json
-from addon_operator.values.merge import merge
 
 CREATED_BY = "addon-operator.io/created-by"
 ESTABLISHED_SECONDS = 30

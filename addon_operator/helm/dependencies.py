@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInput
 from addon_operator.helm.charts import Chart, Files, read_chart
 from addon_operator.helm.program import Helm, HelmFailed
-from addon_operator.values.jsonio import Json
 
 FETCH_SECONDS = 60
 

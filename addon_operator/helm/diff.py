@@ -3,11 +3,11 @@
 import difflib
 from collections.abc import Sequence
 
+from addon_operator.documents import yamlio
+from addon_operator.documents.jsonio import Json
 from addon_operator.helm.drift import content
 from addon_operator.helm.manifests import Ref, merge_patch, ref_of
 from addon_operator.kube.api import Api, UnknownKind
-from addon_operator.values import yamlio
-from addon_operator.values.jsonio import Json
 
 
 async def diff(api: Api, namespace: str, deployed: Sequence[Json], wanted: Sequence[Json]) -> str:

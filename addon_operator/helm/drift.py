@@ -4,8 +4,8 @@ import base64
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from addon_operator.values.jsonio import Json, same
-from addon_operator.values.paths import split_pointer
+from addon_operator.documents.jsonio import Json, same
+from addon_operator.documents.paths import split_pointer
 
 # What Kubernetes tells the items of a list apart by. The first that is unique in the chart's list is used.
 _ITEM_KEYS = ("mountPath", "devicePath", "name", "containerPort", "port", "ip", "topologyKey", "type")

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from addon_operator import logs
+from addon_operator.documents.jsonio import Json
 from addon_operator.helm.manifests import KEEP, Ref, merge_patch, ref_of
 from addon_operator.helm.rendering import Place
 from addon_operator.kube.api import Api, ApiError, Resource, UnknownKind
-from addon_operator.values.jsonio import Json
 
 # Deleting one of these deletes everything in it, which is never done on a guess.
 _CONTAINERS = ("Namespace", "CustomResourceDefinition")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from addon_operator.values import jsonio, yamlio
-from addon_operator.values.jsonio import Json
+from addon_operator.documents import jsonio, yamlio
+from addon_operator.documents.jsonio import Json
 
 MAINTENANCE = "maintenance.deckhouse.io/no-resource-reconciliation"
 KEEP = {"helm.sh/resource-policy": "keep"}

@@ -10,8 +10,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from addon_operator.documents import jsonio
 from addon_operator.helm.program import Helm
-from addon_operator.values import jsonio
 
 PLUGIN = "addon-operator"
 

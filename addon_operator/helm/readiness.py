@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from addon_operator import logs
+from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.helm.manifests import Ref
 from addon_operator.kube.api import Api, ApiError, Query, Resource
 from addon_operator.kube.discovery import EVENTS, PODS
-from addon_operator.values.jsonio import Json
 
 _WORKLOADS = {("apps", k) for k in ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet")} | {
     ("batch", "Job"),

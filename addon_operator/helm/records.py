@@ -8,14 +8,14 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from addon_operator.documents import jsonio
+from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.helm import manifests
 from addon_operator.helm.rendering import Place, off_loop
 from addon_operator.kube.api import Api, ApiError, Query
 from addon_operator.kube.discovery import CONFIG_MAPS, SECRETS
 from addon_operator.settings import Settings
-from addon_operator.values import jsonio
-from addon_operator.values.jsonio import Json
 
 # Stored in users' clusters: these names and their meanings must outlive every release of the operator.
 OWNER_NAMESPACE = "addon-operator.io/operator-namespace"

@@ -12,6 +12,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from addon_operator.documents import jsonio
+from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInput
 from addon_operator.filters.pool import FilterError, Filters
 from addon_operator.helm import dependencies, manifests, text_blocks
@@ -20,8 +22,6 @@ from addon_operator.helm.manifests import MAINTENANCE, Stamp, Stamped
 from addon_operator.helm.program import Helm, HelmFailed
 from addon_operator.modules.discovery import Module
 from addon_operator.settings import Settings
-from addon_operator.values import jsonio
-from addon_operator.values.jsonio import Json
 
 if TYPE_CHECKING:  # the client takes longer to import than an offline render takes to run
     from addon_operator.kube.discovery import Served

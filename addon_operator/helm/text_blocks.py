@@ -6,8 +6,8 @@ last newline, and can no longer be told from a `|-` block. Only a render without
 
 from collections.abc import Callable
 
+from addon_operator.documents.jsonio import Json
 from addon_operator.helm.manifests import Stamped, ref_of
-from addon_operator.values.jsonio import Json
 
 BLOCK = r"[|>][-+0-9]{0,2}[ \t]*\r?\n"
 AFFECTED = rf"{BLOCK}|\\n"  # in what a post-renderer gets, where a block may have become a quoted string

@@ -1,10 +1,10 @@
 """Frees a release that holds a kind which is no longer served. Helm would neither upgrade nor uninstall it."""
 
 from addon_operator import logs
+from addon_operator.documents.jsonio import Json
 from addon_operator.helm.rendering import Place
 from addon_operator.kube.api import Api, ApiError
 from addon_operator.kube.discovery import Served
-from addon_operator.values.jsonio import Json
 
 log = logs.logger("helm")
 

@@ -3,11 +3,11 @@
 import re
 from dataclasses import dataclass, replace
 
+from addon_operator.documents import jsonio
 from addon_operator.errors import InvalidInput
 from addon_operator.hooks import binding_items as items
 from addon_operator.hooks.bindings import EVENTS, MAIN_QUEUE, MODULE_ORDERS, HookConfig, Kubernetes, Schedule
 from addon_operator.hooks.fields import Fields, Reading, shown
-from addon_operator.values import jsonio
 
 READINESS_ARGUMENTS = ("hook", "ready")
 

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from typing import Literal, TypeVar
 
+from addon_operator.documents.jsonio import Json
 from addon_operator.hooks.bindings import (
     EVENTS,
     MAIN_QUEUE,
@@ -16,7 +17,6 @@ from addon_operator.hooks.bindings import (
 from addon_operator.hooks.crontab import Crontab
 from addon_operator.hooks.fields import Fields, Reading, shown, suggestion
 from addon_operator.hooks.selectors import field_query, label_query, match_names
-from addon_operator.values.jsonio import Json
 
 RULE_OPERATIONS = ("CREATE", "UPDATE", "DELETE", "CONNECT", "*")
 RULE_SCOPES = ("Cluster", "Namespaced", "*")

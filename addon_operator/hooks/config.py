@@ -6,6 +6,8 @@ This runs for every hook at start, so it checks by hand; `JSON_SCHEMA` says the 
 from contextlib import suppress
 from dataclasses import replace
 
+from addon_operator.documents import jsonio, yamlio
+from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInput
 from addon_operator.hooks import binding_items as items
 from addon_operator.hooks.bindings import GLOBAL_ORDERS, MODULE_ORDERS, Admission, HookConfig, Kubernetes, Schedule
@@ -13,8 +15,6 @@ from addon_operator.hooks.config_schema import JSON_SCHEMA
 from addon_operator.hooks.fields import Fields, Reading, shown
 from addon_operator.hooks.selectors import label_query, match_names
 from addon_operator.settings import parse_duration
-from addon_operator.values import jsonio, yamlio
-from addon_operator.values.jsonio import Json
 
 __all__ = ["JSON_SCHEMA", "parse_config"]
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from addon_operator.documents.jsonio import Json, dumps
 from addon_operator.hooks.bindings import Admission, Conversion, HookConfig, Kubernetes, Schedule
 from addon_operator.hooks.snapshots import Event, Snapshot
-from addon_operator.values.jsonio import Json, dumps
 
 Binding = Schedule | Kubernetes | Admission | Conversion
 _LEGACY_EVENTS = {"Added": "add", "Modified": "update", "Deleted": "delete"}

@@ -7,8 +7,8 @@ call `finish` once. The keys a parser asks for are the known ones; there is no s
 import difflib
 from collections.abc import Callable, Collection, Sequence
 
+from addon_operator.documents.jsonio import Json, dumps
 from addon_operator.errors import InvalidInput, InvalidInputs
-from addon_operator.values.jsonio import Json, dumps
 
 _MOST_PROBLEMS = 50
 

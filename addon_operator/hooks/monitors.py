@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Protocol
 
+from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError, describe
 from addon_operator.filters.pool import FilterError, FilterLimit, Filters
 from addon_operator.hooks.bindings import Kubernetes
@@ -17,7 +18,6 @@ from addon_operator.kube.api import Query, Resource
 from addon_operator.kube.discovery import NAMESPACES
 from addon_operator.kube.mirror import Mirror
 from addon_operator.kube.watches import Watches
-from addon_operator.values.jsonio import Json
 
 _BATCH = 500
 

@@ -3,10 +3,10 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
+from addon_operator.documents import jsonio, yaml_reader, yamlio
+from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInput
 from addon_operator.hooks.fields import Fields, Reading, shown
-from addon_operator.values import jsonio, yaml_reader, yamlio
-from addon_operator.values.jsonio import Json
 
 CREATIONS = ("Create", "CreateIfNotExists", "CreateOrUpdate")
 PROPAGATIONS = {"Delete": "Foreground", "DeleteInBackground": "Background", "DeleteNonCascading": "Orphan"}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import orjson
 
-from addon_operator.values.jsonio import Json
+from addon_operator.documents.jsonio import Json
 
 Key = tuple[str, str]  # namespace and name
 

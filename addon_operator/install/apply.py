@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from addon_operator.config.store import MODULE_CONFIGS
+from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.install.manifests import DEFAULT_IMAGE, FIELD_MANAGER, LABELS, NAME, Installation, manifests
 from addon_operator.kube.api import APPLY_PATCH, Api, ApiError, Query, Resource
 from addon_operator.kube.discovery import CONFIG_MAPS, PODS, SECRETS
-from addon_operator.values.jsonio import Json
 
 DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments", True)
 SERVICES = Resource("v1", "Service", "services", True)

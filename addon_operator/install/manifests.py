@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from addon_operator import __version__
-from addon_operator.values import yamlio
-from addon_operator.values.jsonio import Json
+from addon_operator.documents import yamlio
+from addon_operator.documents.jsonio import Json
 
 NAME = "addon-operator"
 WEBHOOK_SERVICE = "addon-operator-webhooks"

@@ -4,13 +4,13 @@ import asyncio
 import re
 from ipaddress import ip_address
 
+from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.install.apply import SERVICES
 from addon_operator.install.manifests import HTTP_PORT, NAME, Installation
 from addon_operator.kube.api import Api, Query, Resource
 from addon_operator.kube.mirror import Mirror
 from addon_operator.kube.watches import Watches
-from addon_operator.values.jsonio import Json
 
 NODES = Resource("v1", "Node", "nodes", False)
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from urllib.parse import quote
 
+from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.kube.transport import JSON, ApiError, Transport
-from addon_operator.values.jsonio import Json
 
 # One request describes every group. Servers before 1.27 ignore this and list only the groups' names.
 _AGGREGATED = ",".join(

@@ -7,9 +7,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from addon_operator.documents import yamlio
+from addon_operator.documents.jsonio import Json, dumps
 from addon_operator.errors import InvalidInput, OperatorError
-from addon_operator.values import yamlio
-from addon_operator.values.jsonio import Json, dumps
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _OWN_NAME = "addon-operator-connection"  # of the entries that we add, where no file names a context

@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Callable
 
+from addon_operator.documents.jsonio import Json
 from addon_operator.kube.api import Query
 from addon_operator.kube.watches import Watches
-from addon_operator.values.jsonio import Json
 
 Key = tuple[str, str]  # namespace, or "" for a cluster-wide object, and name
 

@@ -11,8 +11,8 @@ from typing import TypeVar
 import aiohttp
 import orjson
 
+from addon_operator.documents.jsonio import Json, dumps
 from addon_operator.errors import OperatorError
-from addon_operator.values.jsonio import Json, dumps
 
 T = TypeVar("T")
 

@@ -11,10 +11,10 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
+from addon_operator.documents.jsonio import Json
 from addon_operator.kube.api import Api, Query
 from addon_operator.kube.bursts import Burst
 from addon_operator.kube.transport import ApiError, delays, parse
-from addon_operator.values.jsonio import Json
 
 # The server ends each stream after about this long. One that outlives it has gone silent, and is replaced.
 STREAM_SECONDS = (32, 34)

@@ -6,10 +6,10 @@ import zlib
 from pathlib import Path
 from typing import NamedTuple
 
+from addon_operator.documents import yamlio
+from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInput
 from addon_operator.modules.files import LARGEST_FILE, read, read_optional
-from addon_operator.values import yamlio
-from addon_operator.values.jsonio import Json
 
 
 class FoundChart(NamedTuple):

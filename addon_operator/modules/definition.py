@@ -6,15 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeVar
 
+from addon_operator.documents import yamlio
+from addon_operator.documents.jsonio import Json, dumps, kind_of
+from addon_operator.documents.paths import ABSENT, Steps, dotted, find
 from addon_operator.errors import InvalidInput, InvalidInputs
 from addon_operator.modules.definition_schema import JSON_SCHEMA
 from addon_operator.modules.names import NAME, RESERVED_KEYS
 from addon_operator.modules.versions import Constraint
 from addon_operator.settings import parse_duration
-from addon_operator.values import yamlio
-from addon_operator.values.jsonio import Json, dumps, kind_of
 from addon_operator.values.keys import parse_flag, suggestion
-from addon_operator.values.paths import ABSENT, Steps, dotted, find
 
 __all__ = ["JSON_SCHEMA", "Definition", "InvalidDefinition", "Requirement", "parse_definition"]
 

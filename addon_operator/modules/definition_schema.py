@@ -1,7 +1,7 @@
 """The keys of module.yaml, as a JSON Schema. Editors use it, and so does our own reader."""
 
+from addon_operator.documents.jsonio import Json
 from addon_operator.modules.names import NAME
-from addon_operator.values.jsonio import Json
 
 
 def _key(kind: str, description: str, **limits: Json) -> dict[str, Json]:

@@ -6,6 +6,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from addon_operator.documents import yamlio
+from addon_operator.documents.paths import Steps, dotted
 from addon_operator.errors import InvalidInput, each_problem
 from addon_operator.modules.charts import FoundChart, own_chart, third_party_chart
 from addon_operator.modules.definition import Definition, InvalidDefinition, parse_definition
@@ -13,9 +15,7 @@ from addon_operator.modules.files import read, read_optional, read_schemas
 from addon_operator.modules.names import check_name, split_folder, values_key
 from addon_operator.modules.static_values import ValuesFile, read_values_file
 from addon_operator.settings import Settings
-from addon_operator.values import yamlio
 from addon_operator.values.keys import ENABLED, GLOBAL
-from addon_operator.values.paths import Steps, dotted
 from addon_operator.values.schemas import NO_SCHEMAS
 from addon_operator.values.sections import Layer, Section
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from addon_operator.documents import yamlio
+from addon_operator.documents.jsonio import Json, kind_of
 from addon_operator.errors import InvalidInput
 from addon_operator.modules.files import read_optional
-from addon_operator.values import yamlio
-from addon_operator.values.jsonio import Json, kind_of
 from addon_operator.values.keys import ENABLED, folded, parse_flag
 from addon_operator.values.sections import Layer
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
+from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.kube.api import Api, ApiError, Query, Resource, UnknownKind
 from addon_operator.kube.credentials import Credentials
@@ -16,7 +17,6 @@ from addon_operator.kube.watches import Watches
 from addon_operator.pod.console import say
 from addon_operator.pod.dependencies import Lookup, NotYet, no_own_pod
 from addon_operator.pod.variables import ThisPod
-from addon_operator.values.jsonio import Json
 
 _UNANSWERED = "the API server has not answered yet"
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Protocol
 
+from addon_operator.documents.jsonio import Json
 from addon_operator.pod.fields import Field
 from addon_operator.pod.placeholders import Facts
 from addon_operator.pod.template import render
-from addon_operator.values.jsonio import Json
 
 
 @dataclass(frozen=True)

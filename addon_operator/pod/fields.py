@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from addon_operator.values.jsonio import Json, dumps
+from addon_operator.documents.jsonio import Json, dumps
 
 _STEP = re.compile(r"""\.((?:[^.\[\]\\*]|\\.)+) | \.?\[ (?: (-?[0-9]+) | '([^']*)' | "([^"]*)" ) \]""", re.VERBOSE)
 _ABSENT = object()

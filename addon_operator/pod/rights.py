@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.kube.api import Resource
 from addon_operator.pod.cluster import verified_api
 from addon_operator.pod.console import say
 from addon_operator.pod.dependencies import Container, Dependency, InCluster, Lookup
 from addon_operator.pod.variables import ThisPod
-from addon_operator.values.jsonio import Json
 
 _RBAC = "rbac.authorization.k8s.io"
 _DISCOVERY_SECONDS = 5

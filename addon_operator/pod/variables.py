@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from addon_operator.documents.jsonio import Json, kind_of, loads
 from addon_operator.errors import InvalidInput, OperatorError
 from addon_operator.pod.console import say
 from addon_operator.pod.dependencies import (
@@ -24,7 +25,6 @@ from addon_operator.pod.dependencies import (
 )
 from addon_operator.pod.fields import Field
 from addon_operator.pod.placeholders import Facts
-from addon_operator.values.jsonio import Json, kind_of, loads
 
 _NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _NAMESPACE = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"

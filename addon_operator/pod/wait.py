@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from typing import NoReturn
 
+from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.pod.console import say
 from addon_operator.pod.dependencies import Dependency, InCluster, Lookup, NotYet, View
 from addon_operator.pod.variables import ThisPod
-from addon_operator.values.jsonio import Json
 
 POLL_SECONDS = 0.2  # for files; objects come by watch
 QUIET_SECONDS = 0.5  # so that the first listing can arrive before anything is called missing

@@ -7,6 +7,7 @@ from dataclasses import replace
 from addon_operator import logs
 from addon_operator.config import signals
 from addon_operator.config.store import MODULE_CONFIGS, Access, Store, Stored
+from addon_operator.documents.jsonio import Json, same
 from addon_operator.errors import OperatorError
 from addon_operator.kube.api import ApiError, Resource
 from addon_operator.kube.bursts import Burst
@@ -14,7 +15,6 @@ from addon_operator.kube.discovery import CONFIG_MAPS, SECRETS
 from addon_operator.runtime.background import wait_and_clear
 from addon_operator.runtime.services import Services
 from addon_operator.values.configuration import Configured, resolve, route_config_patch
-from addon_operator.values.jsonio import Json, same
 from addon_operator.values.keys import GLOBAL
 from addon_operator.values.patches import Operation
 from addon_operator.values.sections import CONFIG_MAP, MODULE_CONFIG, SECRET

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from addon_operator import logs
+from addon_operator.documents.jsonio import Json, same
 from addon_operator.helm.drift import Difference, content, differences, is_respelling
 from addon_operator.helm.manifests import Ref
 from addon_operator.kube.api import JSON_PATCH, ApiError, Resource
 from addon_operator.runtime.plan import Progress
 from addon_operator.runtime.services import Services
-from addon_operator.values.jsonio import Json, same
 
 log = logs.logger("auto-heal")
 

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from addon_operator.documents.jsonio import Json, dumps
 from addon_operator.errors import InvalidInput
 from addon_operator.hooks import execution
 from addon_operator.hooks.loading import Hook
 from addon_operator.hooks.metrics import Parsed, parse_metrics
 from addon_operator.hooks.operation_files import ObjectOperation, parse_operations
-from addon_operator.values.jsonio import Json, dumps
 from addon_operator.values.patches import Routed, parse_patch_file, route_operations
 from addon_operator.values.sections import Section
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.helm.attempt import Deployed
 from addon_operator.helm.decision import is_paused
@@ -18,7 +19,6 @@ from addon_operator.runtime.plan import Progress
 from addon_operator.runtime.preview import Overrides
 from addon_operator.runtime.services import Services
 from addon_operator.runtime.shipped_crds import ShippedCrds
-from addon_operator.values.jsonio import Json
 
 
 class HelmStep:

@@ -6,13 +6,13 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from addon_operator import logs
+from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.kube.api import Api, ApiError, Query, Resource
 from addon_operator.kube.mirror import Mirror
 from addon_operator.kube.watches import Watches
 from addon_operator.runtime.background import wait_and_clear
 from addon_operator.settings import Settings
-from addon_operator.values.jsonio import Json
 
 LEASE = "addon-operator-leader-election"
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases", True)

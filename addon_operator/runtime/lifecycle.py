@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from addon_operator import logs
+from addon_operator.documents.jsonio import same
 from addon_operator.errors import InvalidInput, OperatorError, describe
 from addon_operator.helm.crds import Shipped
 from addon_operator.runtime.causes import Cause
@@ -24,7 +25,6 @@ from addon_operator.runtime.queues import NamedQueues, Queue
 from addon_operator.runtime.services import Services
 from addon_operator.runtime.shipped_crds import ShippedCrds
 from addon_operator.runtime.webhooks import Webhooks
-from addon_operator.values.jsonio import same
 
 _DELETE_ORDERS = ("beforeDeleteHelm", "afterDeleteHelm")
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from addon_operator.documents.jsonio import same
 from addon_operator.runtime.effects import View
-from addon_operator.values.jsonio import same
 from addon_operator.values.keys import GLOBAL, PUBLIC
 from addon_operator.values.masking import Masker
 from addon_operator.values.sections import Section

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
+from addon_operator.documents.jsonio import Json
 from addon_operator.kube.api import Query
 from addon_operator.kube.mirror import Key, Mirror
 from addon_operator.kube.watches import Watches
-from addon_operator.values.jsonio import Json
 
 Alert = Callable[[], None]
 

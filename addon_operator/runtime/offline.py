@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from addon_operator.documents import yamlio
 from addon_operator.errors import InvalidInput, InvalidInputs, OperatorError
 from addon_operator.filters.pool import Filters
 from addon_operator.helm.manifests import Stamped
@@ -16,7 +17,6 @@ from addon_operator.runtime.effects import View
 from addon_operator.runtime.enabling import by_flags
 from addon_operator.runtime.preview import Overrides
 from addon_operator.settings import Settings, user_cache
-from addon_operator.values import yamlio
 from addon_operator.values.configuration import Sources, resolve
 from addon_operator.values.sections import Section
 

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from addon_operator import logs
+from addon_operator.documents.jsonio import same
 from addon_operator.errors import OperatorError
 from addon_operator.helm.crds import Shipped
 from addon_operator.kube.api import ApiError
@@ -27,7 +28,6 @@ from addon_operator.runtime.scripts import Files
 from addon_operator.runtime.services import Services
 from addon_operator.runtime.shipped_crds import is_watched_by
 from addon_operator.runtime.webhooks import Webhooks
-from addon_operator.values.jsonio import same
 from addon_operator.values.keys import GLOBAL
 
 _OFF = (Standing.DISABLED, Standing.LEFT)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from addon_operator.values.jsonio import Json
-from addon_operator.values.merge import merge
+from addon_operator.documents.jsonio import Json
+from addon_operator.documents.merge import merge
 from addon_operator.values.overrides import parse_set
 
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from addon_operator import logs
 from addon_operator.config.store import MODULE_CONFIGS
+from addon_operator.documents.jsonio import Json
 from addon_operator.kube.api import ApiError
 from addon_operator.kube.discovery import EVENTS
 from addon_operator.modules.names import NAME
 from addon_operator.runtime.background import wait_and_clear
 from addon_operator.runtime.operator import Operator
 from addon_operator.runtime.status import Phase, Status, status_of, trouble
-from addon_operator.values.jsonio import Json
 from addon_operator.values.keys import GLOBAL
 from addon_operator.values.sections import MODULE_CONFIG
 

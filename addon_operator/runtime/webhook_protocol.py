@@ -5,14 +5,14 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from addon_operator.documents import jsonio
+from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInput, OperatorError
 from addon_operator.hooks.bindings import Admission, Conversion
 from addon_operator.hooks.contexts import Context
 from addon_operator.hooks.execution import ADMISSION_RESPONSE, CONVERSION_RESPONSE
 from addon_operator.hooks.loading import Hook
 from addon_operator.runtime.effects import source_of
-from addon_operator.values import jsonio
-from addon_operator.values.jsonio import Json
 
 
 class Answer(NamedTuple):

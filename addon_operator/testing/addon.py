@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInputs, OperatorError
 from addon_operator.hooks import contexts, execution
 from addon_operator.hooks.bindings import Kubernetes, Schedule
@@ -24,7 +25,6 @@ from addon_operator.testing.results import Enabled, Objects, Result, Review
 from addon_operator.testing.selection import identity
 from addon_operator.testing.state import State
 from addon_operator.testing.watching import events_for, snapshots_of
-from addon_operator.values.jsonio import Json
 from addon_operator.values.keys import GLOBAL
 
 T = TypeVar("T")

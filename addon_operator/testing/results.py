@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from addon_operator.documents.jsonio import Json
 from addon_operator.hooks.metrics import MetricOperation
-from addon_operator.values.jsonio import Json
 
 
 @dataclass

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
+from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.hooks.bindings import Admission, Kubernetes
 from addon_operator.hooks.fields import Reading
 from addon_operator.hooks.selectors import label_query
-from addon_operator.values.jsonio import Json
 
 # fmt: off
 _SHORT_NAMES = {

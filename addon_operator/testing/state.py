@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from addon_operator.documents import yamlio
+from addon_operator.documents.jsonio import Json
+from addon_operator.documents.merge import merge
 from addon_operator.errors import OperatorError
 from addon_operator.hooks.loading import Hook
 from addon_operator.modules.discovery import discover
@@ -12,11 +15,8 @@ from addon_operator.runtime import offline
 from addon_operator.runtime.effects import Effects, View, patch_values
 from addon_operator.sdk.changes import as_json, changes, pointer
 from addon_operator.settings import Settings, read_settings
-from addon_operator.values import yamlio
 from addon_operator.values.configuration import Sources, resolve, route_config_patch
-from addon_operator.values.jsonio import Json
 from addon_operator.values.keys import GLOBAL, PUBLIC
-from addon_operator.values.merge import merge
 from addon_operator.values.sections import SECRET, Section
 
 _PARTS = ("hooks", "templates", "Chart.yaml", "module.yaml", "enabled")

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 
+from addon_operator.documents.jsonio import Json
 from addon_operator.hooks.contexts import Context
 from addon_operator.hooks.execution import ADMISSION_RESPONSE, CONVERSION_RESPONSE
 from addon_operator.hooks.loading import Hook
@@ -11,7 +12,6 @@ from addon_operator.runtime.webhook_protocol import admission_answer, bare_versi
 from addon_operator.sdk.changes import as_json
 from addon_operator.testing.results import Result, Review
 from addon_operator.testing.selection import identity, is_reviewed, plural
-from addon_operator.values.jsonio import Json
 from addon_operator.values.patches import apply_patch, parse_patch_file
 
 Run = Callable[[Hook, Sequence[Context], Result, str], bytes]

@@ -7,10 +7,10 @@ exactly what the hook asked for.
 from collections.abc import Mapping, Sequence
 from functools import reduce
 
-from addon_operator.values.jsonio import Json, same
-from addon_operator.values.merge import merge
+from addon_operator.documents.jsonio import Json, same
+from addon_operator.documents.merge import merge
+from addon_operator.documents.paths import ABSENT, Steps, find, with_value
 from addon_operator.values.patches import Touch
-from addon_operator.values.paths import ABSENT, Steps, find, with_value
 from addon_operator.values.schemas import Schemas
 from addon_operator.values.sections import SECRET
 

@@ -7,11 +7,11 @@ replaying over changed config values cannot append to a list twice.
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from addon_operator.documents.jsonio import Json, kind_of
+from addon_operator.documents.paths import ABSENT, Steps, find
 from addon_operator.errors import InvalidInput
-from addon_operator.values.jsonio import Json, kind_of
 from addon_operator.values.keys import PUBLIC
 from addon_operator.values.patches import Operation, Touch, trace_patch
-from addon_operator.values.paths import ABSENT, Steps, find
 
 
 class Result(NamedTuple):

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from addon_operator.values.jsonio import Json
-from addon_operator.values.scalars import WITH_WORDS, WITHOUT_WORDS
+from addon_operator.documents.jsonio import Json
+from addon_operator.documents.scalars import WITH_WORDS, WITHOUT_WORDS
 
 GLOBAL = "global"
 PUBLIC = "public"

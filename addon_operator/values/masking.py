@@ -5,7 +5,7 @@ from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote
 
-from addon_operator.values.jsonio import Json
+from addon_operator.documents.jsonio import Json
 
 MASK = "***"
 # Masking every `1` or `on` would make a log unreadable, and the gaps would give the value away.

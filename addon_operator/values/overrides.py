@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from addon_operator.documents.jsonio import MAX_LEVELS, TOO_DEEP, Json, kind_of
+from addon_operator.documents.paths import Steps, dotted
 from addon_operator.errors import InvalidInput
-from addon_operator.values.jsonio import MAX_LEVELS, TOO_DEEP, Json, kind_of
-from addon_operator.values.paths import Steps, dotted
 
 # Helm's own limit. An index makes a list that long.
 MAX_INDEX = 65536

@@ -8,10 +8,10 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from addon_operator.documents.jsonio import MAX_NODES, TOO_LARGE, Json, check_levels, kind_of, load_stream, same
+from addon_operator.documents.paths import Steps, pointer, split_pointer
 from addon_operator.errors import InvalidInput
-from addon_operator.values.jsonio import MAX_NODES, TOO_LARGE, Json, check_levels, kind_of, load_stream, same
 from addon_operator.values.keys import ENABLED, GLOBAL, PUBLIC, suggestion
-from addon_operator.values.paths import Steps, pointer, split_pointer
 
 Operation = dict[str, Json]
 

@@ -12,8 +12,8 @@ from celpy import celtypes
 from celpy.celparser import CELParseError
 from celpy.evaluation import CELEvalError
 
-from addon_operator.values.jsonio import Json
-from addon_operator.values.paths import ABSENT
+from addon_operator.documents.jsonio import Json
+from addon_operator.documents.paths import ABSENT
 
 # It logs the operands of every step, and those may be secrets.
 logging.getLogger("celpy").setLevel(logging.CRITICAL + 1)

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import unquote
 
+from addon_operator.documents import yamlio
+from addon_operator.documents.jsonio import Json, kind_of
+from addon_operator.documents.paths import Steps, dotted, split_pointer
 from addon_operator.errors import InvalidInput
-from addon_operator.values import yamlio
-from addon_operator.values.jsonio import Json, kind_of
 from addon_operator.values.keys import parse_flag, suggestion
-from addon_operator.values.paths import Steps, dotted, split_pointer
 from addon_operator.values.patterns import compile_pattern
 
 Schema = dict[str, Json]

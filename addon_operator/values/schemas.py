@@ -6,11 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from addon_operator.documents.jsonio import Json
+from addon_operator.documents.merge import merge
+from addon_operator.documents.paths import ABSENT, Steps
 from addon_operator.errors import InvalidInput, InvalidInputs
-from addon_operator.values.jsonio import Json
 from addon_operator.values.masking import MASK
-from addon_operator.values.merge import merge
-from addon_operator.values.paths import ABSENT, Steps
 from addon_operator.values.patterns import matches
 from addon_operator.values.schema_files import COMBINERS, RULES, SENSITIVE, Schema, SchemaReader
 

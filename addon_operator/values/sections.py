@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import NamedTuple
 
+from addon_operator.documents.jsonio import Json, same
+from addon_operator.documents.merge import merge
+from addon_operator.documents.paths import ABSENT, Steps, dotted, find, leaves, pointer
 from addon_operator.errors import InvalidInput, InvalidInputs
 from addon_operator.values import dynamic
-from addon_operator.values.jsonio import Json, same
 from addon_operator.values.keys import GLOBAL
 from addon_operator.values.masking import MASK
-from addon_operator.values.merge import merge
 from addon_operator.values.patches import Operation
-from addon_operator.values.paths import ABSENT, Steps, dotted, find, leaves, pointer
 from addon_operator.values.schemas import NO_SCHEMAS, Schemas, Violation
 
 CONFIG_MAP = "ConfigMap"

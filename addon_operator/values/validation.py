@@ -10,10 +10,10 @@ from typing import Any
 
 from jsonschema import Draft4Validator, ValidationError, validators
 
+from addon_operator.documents.jsonio import Json, dumps, kind_of
+from addon_operator.documents.paths import ABSENT, Steps, dotted, find
 from addon_operator.values.formats import fits_format
-from addon_operator.values.jsonio import Json, dumps, kind_of
 from addon_operator.values.keys import suggestion
-from addon_operator.values.paths import ABSENT, Steps, dotted, find
 from addon_operator.values.patterns import matches
 from addon_operator.values.schema_files import COMBINERS, Schema
 

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from addon_operator.documents import yamlio
+from addon_operator.documents.jsonio import same
 from addon_operator.errors import InvalidInput
-from addon_operator.values import yamlio
 from addon_operator.values.configuration import Configured, Sources, resolve, route_config_patch
-from addon_operator.values.jsonio import same
 from addon_operator.values.patches import apply_patch
 from addon_operator.values.schemas import compile_schemas
 from addon_operator.values.sections import CONFIG_MAP, MODULE_CONFIG, SECRET, Layer, Section, merged

@@ -2,9 +2,9 @@
 
 import pytest
 
+from addon_operator.documents import jsonio
 from addon_operator.filters.pool import FilterError, Filters
 from addon_operator.hooks.snapshots import item_of
-from addon_operator.values import jsonio
 
 OBJECT = b'{"z": 1, "a": {"y": "2", "b": "3"}, "big": 9007199254740993, "huge": 100000000000000000001}'
 ANSWERS = {

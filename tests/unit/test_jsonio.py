@@ -1,7 +1,7 @@
 import pytest
 
+from addon_operator.documents import jsonio
 from addon_operator.errors import InvalidInput
-from addon_operator.values import jsonio
 
 
 @pytest.mark.parametrize("number", [2**53 + 1, 2**64 - 1, 2**64, -(2**63) - 1, 10**40 + 1])

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from addon_operator.documents.jsonio import same
+from addon_operator.documents.paths import leaves
 from addon_operator.errors import InvalidInput
-from addon_operator.values.jsonio import same
 from addon_operator.values.overrides import parse_set
-from addon_operator.values.paths import leaves
 
 BASE = {"kept": {"a": 1, "list": [1, 2, {"b": 3}]}}
 EXPRESSIONS = [

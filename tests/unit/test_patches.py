@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
+from addon_operator.documents.jsonio import same
 from addon_operator.errors import InvalidInput
-from addon_operator.values.jsonio import same
 from addon_operator.values.patches import apply_patch, parse_patch_file, route_operations
 
 

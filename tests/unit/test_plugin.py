@@ -8,7 +8,7 @@ import textwrap
 
 import pytest
 
-from addon_operator.testing import OperatorError
+from addon_operator.errors import OperatorError
 
 RULES = [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE", "DELETE"]}]
 RECORD = """jq '{op: "add", path: "/app/seen", value: .}' "$BINDING_CONTEXT_PATH" >"$VALUES_JSON_PATCH_PATH" """

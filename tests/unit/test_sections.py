@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from addon_operator.documents.jsonio import dumps, same
+from addon_operator.documents.merge import merge
+from addon_operator.documents.paths import ABSENT, find, leaves, pointer
 from addon_operator.errors import InvalidInput
-from addon_operator.values.jsonio import dumps, same
-from addon_operator.values.merge import merge
 from addon_operator.values.patches import apply_patch
-from addon_operator.values.paths import ABSENT, find, leaves, pointer
 from addon_operator.values.sections import CONFIG_MAP, SECRET, Layer, Section
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)

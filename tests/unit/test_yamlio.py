@@ -6,8 +6,8 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from addon_operator.documents import jsonio, yamlio
 from addon_operator.errors import InvalidInput
-from addon_operator.values import jsonio, yamlio
 
 SCALARS = {
     "1e3": 1000,

@@ -9,6 +9,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from addon_operator import logs
+from addon_operator.documents import jsonio, yamlio
+from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInputs, OperatorError, describe
 from addon_operator.helm.diff import diff
 from addon_operator.helm.program import HelmFailed
@@ -20,8 +22,6 @@ from addon_operator.runtime.preview import Overrides
 from addon_operator.runtime.reloading import reload
 from addon_operator.runtime.servers import parameters, queue_dumps
 from addon_operator.runtime.status import status_of, statuses, trouble
-from addon_operator.values import jsonio, yamlio
-from addon_operator.values.jsonio import Json
 from addon_operator.values.keys import GLOBAL
 from addon_operator.values.sections import Section
 

@@ -4,10 +4,10 @@ import asyncio
 import time
 
 from addon_operator import logs
+from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.runtime.configuration import Configuration
 from addon_operator.settings import LOG_LEVELS, Settings, parse_duration
-from addon_operator.values.jsonio import Json
 
 _DEBUG_SECONDS = 30 * 60
 _DESCRIPTIONS = {

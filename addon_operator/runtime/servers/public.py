@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
+from addon_operator.documents import jsonio
 from addon_operator.runtime.leadership import NO_LEADER, Election
 from addon_operator.runtime.metrics import Metrics, Reading
 from addon_operator.runtime.operator import Operator
 from addon_operator.runtime.servers import page
 from addon_operator.runtime.servers.queue_dumps import converge_tasks
 from addon_operator.runtime.servers.readings import readings
-from addon_operator.values import jsonio
 
 _PROMETHEUS = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
 _PAGE_HEADERS = {

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from addon_operator import logs
+from addon_operator.documents.jsonio import Json
 from addon_operator.hooks.bindings import MAIN_QUEUE
 from addon_operator.runtime.lanes import TASK_TYPES
 from addon_operator.runtime.lifecycle import Lifecycle
 from addon_operator.runtime.operator import Operator
 from addon_operator.runtime.plan import ALONE, Step
 from addon_operator.runtime.queues import Task
-from addon_operator.values.jsonio import Json
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from addon_operator.documents.jsonio import Json
 from addon_operator.kube.api import Api
 from addon_operator.kube.discovery import SECRETS
-from addon_operator.values.jsonio import Json
 
 CA_LIFE, LEAF_LIFE = timedelta(days=3650), timedelta(days=365)
 

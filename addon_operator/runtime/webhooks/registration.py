@@ -8,12 +8,12 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from addon_operator.config.store import MODULE_CONFIGS
+from addon_operator.documents.jsonio import Json
 from addon_operator.kube.api import Api, ApiError, Resource
 from addon_operator.kube.discovery import CRDS
 from addon_operator.runtime.leadership import LEASE
 from addon_operator.runtime.webhooks.routes import Check, Routes, slug
 from addon_operator.settings import Settings
-from addon_operator.values.jsonio import Json
 
 # On the validating configuration. The next process learns from these what it must serve or undo before all else.
 MODULES = "addon-operator.io/modules"

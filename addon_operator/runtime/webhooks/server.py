@@ -7,13 +7,13 @@ from pathlib import Path
 
 from aiohttp import web
 
+from addon_operator.documents import jsonio
+from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInput
 from addon_operator.runtime.listening import Listener, listen
 from addon_operator.runtime.webhooks import reviews
 from addon_operator.runtime.webhooks.registration import MODULE_CONFIG_PATH
 from addon_operator.runtime.webhooks.routes import Routes
-from addon_operator.values import jsonio
-from addon_operator.values.jsonio import Json
 
 _LARGEST_REVIEW = 64 * 2**20
 _HOOKS_AT_ONCE = 16

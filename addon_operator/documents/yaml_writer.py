@@ -7,8 +7,8 @@ import math
 import re
 from functools import lru_cache
 
-from addon_operator.values.jsonio import Json, for_helm
-from addon_operator.values.scalars import WITH_WORDS
+from addon_operator.documents.jsonio import Json, for_helm
+from addon_operator.documents.scalars import WITH_WORDS
 
 _PLAIN = re.compile(r"(?:[\w/$]|--?[A-Za-z])(?:[\w./=@+*$()<>;^%~-]|:(?=[^ ])| (?=[^ #]))*")
 _LIKE_A_NUMBER_OR_DATE = re.compile(r"[0-9][0-9a-fA-FxXoO_.:+tTzZ -]*")

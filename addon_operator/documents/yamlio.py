@@ -7,10 +7,11 @@ from typing import Any
 from yaml import YAMLError
 from yaml.events import CollectionEndEvent, CollectionStartEvent, MappingStartEvent, NodeEvent, SequenceStartEvent
 
+from addon_operator.documents import jsonio, yaml_reader
+from addon_operator.documents.jsonio import Json
+from addon_operator.documents.text import decode
+from addon_operator.documents.yaml_writer import dump
 from addon_operator.errors import InvalidInput
-from addon_operator.values import jsonio, yaml_reader
-from addon_operator.values.jsonio import Json, decode
-from addon_operator.values.yaml_writer import dump
 
 __all__ = ["decode", "dump", "dump_all", "line_of", "load", "load_all", "load_map"]
 

@@ -1,6 +1,5 @@
 """JSON in and out, at orjson's speed, with integers of any size kept exact."""
 
-import codecs
 import json
 import math
 import re
@@ -8,6 +7,7 @@ from typing import Any
 
 import orjson
 
+from addon_operator.documents.text import decode
 from addon_operator.errors import InvalidInput
 
 Json = Any
@@ -24,12 +24,6 @@ _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _BETWEEN_VALUES = re.compile(r"[ \t\r\n\ufeff]*")
 # Valid in JSON text, but a YAML parser refuses these or takes them for line breaks.
 _UNSAFE_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def loads(data: bytes | str) -> Json:
@@ -87,20 +81,6 @@ def load_stream(data: bytes, source: str) -> list[Json]:
             raise InvalidInput(source, problem, text.count("\n", 0, position) + 1) from None
         position = _next_value(text, end)
     return values
-
-
-def decode(data: bytes, source: str) -> str:
-    """The text of a file, whichever Unicode encoding and line ends it was saved with."""
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and len(data) > 1 and len(data) % 2 == 0 and (data[0] == 0) != (data[1] == 0):
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise InvalidInput(source, f"not valid {encoding.upper()} text; save it as UTF-8", line) from None
-    text = text.lstrip("\ufeff")
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def same(a: Json, b: Json) -> bool:

@@ -1,6 +1,6 @@
 """How one layer of values lies over another."""
 
-from addon_operator.values.jsonio import Json
+from addon_operator.documents.jsonio import Json
 
 
 def merge(lower: Json, upper: Json) -> Json:

@@ -9,7 +9,7 @@ import math
 import re
 import struct
 
-from addon_operator.values.jsonio import Json, whole
+from addon_operator.documents.jsonio import Json, whole
 
 
 def _spellings(value: bool | None, *words: str) -> dict[str, bool | None]:

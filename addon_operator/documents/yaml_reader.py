@@ -21,9 +21,9 @@ from yaml.events import (
 )
 from yaml.reader import ReaderError
 
+from addon_operator.documents import scalars
+from addon_operator.documents.jsonio import MAX_LEVELS, MAX_NODES, TOO_DEEP, TOO_LARGE, Json
 from addon_operator.errors import InvalidInput
-from addon_operator.values import scalars
-from addon_operator.values.jsonio import MAX_LEVELS, MAX_NODES, TOO_DEEP, TOO_LARGE, Json
 
 MAX_ALIASED_TEXT = 64 * 2**20
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from addon_operator.values.jsonio import Json, dumps
+from addon_operator.documents.jsonio import Json, dumps
 
 Steps = tuple[str | int, ...]
 

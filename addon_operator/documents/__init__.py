@@ -1,0 +1,1 @@
+"""Text, JSON and YAML, which nearly every package needs."""
