@@ -18,10 +18,10 @@ from addon_operator.helm.rendering import Inputs, Place, Renderer
 from addon_operator.hooks.files import find_hook_files
 from addon_operator.modules.discovery import Module
 from addon_operator.runtime import offline
-from addon_operator.runtime.effects import View
 from addon_operator.settings import Settings
 from addon_operator.values.keys import GLOBAL, PUBLIC, suggestion
-from addon_operator.values.schema_files import Schema
+from addon_operator.values.schema.reader import Schema
+from addon_operator.values.view import ValuesView
 
 _TEMPLATE = re.compile(r'[^\s(/]+/((?:charts/[^\s/]+/)*templates/[^\s:)"]+)(?::(\d+))?')
 _SYNTAX = re.compile(r"(?<!YAML )parse error|no template \S+ associated|template \S+ not defined")
@@ -31,7 +31,7 @@ _MOST_RENDERS = 20
 
 
 async def lint_chart(
-    renderer: Renderer, settings: Settings, module: Module, view: View, enabled: Sequence[str]
+    renderer: Renderer, settings: Settings, module: Module, view: ValuesView, enabled: Sequence[str]
 ) -> list[Finding]:
     values = view.for_helm()
     for section in filter(None, (view.global_section, view.own)):

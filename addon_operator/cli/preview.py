@@ -95,7 +95,7 @@ def render(
 
     from addon_operator.helm.program import HelmFailed
     from addon_operator.runtime import offline as from_files
-    from addon_operator.runtime.preview import Overrides
+    from addon_operator.values.overrides import Overrides
 
     settings = settings_from(flags)
     module, view, enabled = from_files.load(settings, name, config_map_file)

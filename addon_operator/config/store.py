@@ -13,7 +13,7 @@ from addon_operator.errors import OperatorError
 from addon_operator.kube.api import Api, ApiError, Query, Resource
 from addon_operator.kube.discovery import CONFIG_MAPS, CRDS, SECRETS
 from addon_operator.settings import Settings
-from addon_operator.values.configuration import Sources
+from addon_operator.values.config_layers import Sources
 from addon_operator.values.sections import CONFIG_MAP, MODULE_CONFIG, SECRET
 
 MODULE_CONFIGS = Resource("addon-operator.io/v1alpha1", "ModuleConfig", "moduleconfigs", True)

@@ -13,7 +13,7 @@ from addon_operator.modules.ordering import in_running_order
 from addon_operator.modules.static_values import ValuesFile, read_values_file
 from addon_operator.settings import Settings
 from addon_operator.values.keys import ENABLED, GLOBAL, MAINTENANCE, suggestion
-from addon_operator.values.schemas import NO_SCHEMAS
+from addon_operator.values.schema.schemas import NO_SCHEMAS
 from addon_operator.values.sections import Layer, Section
 
 __all__ = ["Catalog", "Module", "discover"]

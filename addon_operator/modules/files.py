@@ -5,7 +5,7 @@ import stat
 from pathlib import Path
 
 from addon_operator.errors import InvalidInput
-from addon_operator.values.schemas import Schemas, compile_schemas
+from addon_operator.values.schema.schemas import Schemas, compile_schemas
 
 LARGEST_FILE = 64 * 2**20
 

@@ -16,7 +16,7 @@ from addon_operator.modules.names import check_name, split_folder, values_key
 from addon_operator.modules.static_values import ValuesFile, read_values_file
 from addon_operator.settings import Settings
 from addon_operator.values.keys import ENABLED, GLOBAL
-from addon_operator.values.schemas import NO_SCHEMAS
+from addon_operator.values.schema.schemas import NO_SCHEMAS
 from addon_operator.values.sections import Layer, Section
 
 _YAML_FILES = ("module", "values", "Chart", "openapi/config-values", "openapi/values")

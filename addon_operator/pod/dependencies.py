@@ -28,7 +28,7 @@ class NotYet(Exception):
     """The dependency does not hold, for the reason given."""
 
 
-class View(Protocol):
+class ValuesView(Protocol):
     def objects(self, lookup: Lookup) -> list[Json]:
         """The objects as they are now. Raises NotYet while they are unknown."""
 
@@ -40,7 +40,7 @@ class Dependency:
     # Once true, always true: a finished Job may be deleted while we wait for something else.
     lasting: ClassVar[bool] = False
 
-    def check(self, view: View) -> None:
+    def check(self, view: ValuesView) -> None:
         """Raise NotYet unless it holds."""
         raise NotImplementedError
 
@@ -49,7 +49,7 @@ class Dependency:
 class Socket(Dependency):
     path: Path
 
-    def check(self, view: View) -> None:
+    def check(self, view: ValuesView) -> None:
         if not os.access(self.path, os.R_OK):
             raise NotYet("it is not readable" if os.path.exists(self.path) else "it does not exist")
 
@@ -62,7 +62,7 @@ class Config(Dependency):
 
     lasting = True
 
-    def check(self, view: View) -> None:
+    def check(self, view: ValuesView) -> None:
         if not self.source.exists():
             raise NotYet(f"{self.source} does not exist")
         render(self.source, self.destination, self.facts)
@@ -75,7 +75,7 @@ class InCluster(Dependency):
 
 @dataclass(frozen=True)
 class Service(InCluster):
-    def check(self, view: View) -> None:
+    def check(self, view: ValuesView) -> None:
         endpoints = [endpoint for found in view.objects(self.lookup) for endpoint in found.get("endpoints") or ()]
         # The API defines an absent `ready` as true.
         if all(endpoint.get("conditions", {}).get("ready") is False for endpoint in endpoints):
@@ -86,7 +86,7 @@ class Service(InCluster):
 class Jobs(InCluster):
     lasting = True
 
-    def check(self, view: View) -> None:
+    def check(self, view: ValuesView) -> None:
         if not (jobs := view.objects(self.lookup)):
             raise NotYet("there is no such Job")
         if unfinished := [f"{job['metadata']['name']} {state}" for job in jobs if (state := _unfinished(job))]:
@@ -97,7 +97,7 @@ class Jobs(InCluster):
 class Pods(InCluster):
     daemon_set: str = ""
 
-    def check(self, view: View) -> None:
+    def check(self, view: ValuesView) -> None:
         pods = [pod for pod in view.objects(self.lookup) if not self.daemon_set or self._owns(pod)]
         where = " on this node" if self.lookup.on_this_node else ""
         if not any(_is_true(pod, "Ready") and not pod["metadata"].get("deletionTimestamp") for pod in pods):
@@ -112,7 +112,7 @@ class Pods(InCluster):
 class Container(InCluster):
     name: str
 
-    def check(self, view: View) -> None:
+    def check(self, view: ValuesView) -> None:
         if not (pods := view.objects(self.lookup)):
             raise NotYet(no_own_pod(self.lookup.namespace, self.lookup.name))
         spec, status = pods[0]["spec"], pods[0].get("status", {})
@@ -129,7 +129,7 @@ class CustomResource(InCluster):
     fields: tuple[Field, ...]
     conditions: tuple[tuple[str, str], ...]
 
-    def check(self, view: View) -> None:
+    def check(self, view: ValuesView) -> None:
         if not (found := view.objects(self.lookup)):
             raise NotYet("it does not exist")
         secret = found[0].get("kind") == "Secret"

@@ -14,7 +14,7 @@ from addon_operator.kube.bursts import Burst
 from addon_operator.kube.discovery import CONFIG_MAPS, SECRETS
 from addon_operator.runtime.background import wait_and_clear
 from addon_operator.runtime.services import Services
-from addon_operator.values.configuration import Configured, resolve, route_config_patch
+from addon_operator.values.config_layers import SectionConfig, resolve, route_config_patch
 from addon_operator.values.keys import GLOBAL
 from addon_operator.values.patches import Operation
 from addon_operator.values.sections import CONFIG_MAP, MODULE_CONFIG, SECRET
@@ -33,7 +33,7 @@ class Configuration:
 
     def __init__(self, services: Services, edited: Callable[[set[str]], None], read: Callable[[], None]) -> None:
         self.store, self.stored = Store(services.api, services.settings), Stored()
-        self.sections: dict[str, Configured] = {}
+        self.sections: dict[str, SectionConfig] = {}
         self.log_events = False
         self._services, self._edited, self._read = services, edited, read
         self._turn, self._signal = asyncio.Lock(), asyncio.Event()
@@ -159,7 +159,7 @@ class Configuration:
         self._read()
         return edited
 
-    def _report(self, name: str, configured: Configured) -> None:
+    def _report(self, name: str, configured: SectionConfig) -> None:
         self._services.metrics.count("config_values_errors_total")
         outcome = "the last good ones stay in force" if configured.usable else "it waits until they are mended"
         module = None if name == GLOBAL else name

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from addon_operator.modules.discovery import Module
 from addon_operator.modules.names import values_key
-from addon_operator.values.configuration import Configured
+from addon_operator.values.config_layers import SectionConfig
 
 
 class Standing(Enum):
@@ -47,7 +47,7 @@ class Said:
 @dataclass(frozen=True)
 class Candidate:
     module: Module
-    configured: Configured
+    configured: SectionConfig
     dynamic_flag: bool | None = None
     from_go: bool = False  # it has a release that the Go operator made
 

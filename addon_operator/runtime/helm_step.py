@@ -16,9 +16,9 @@ from addon_operator.runtime.healing import Healer
 from addon_operator.runtime.inventory import Inventory
 from addon_operator.runtime.lanes import Abandoned
 from addon_operator.runtime.plan import Progress
-from addon_operator.runtime.preview import Overrides
 from addon_operator.runtime.services import Services
 from addon_operator.runtime.shipped_crds import ShippedCrds
+from addon_operator.values.overrides import Overrides
 
 
 class HelmStep:

@@ -20,9 +20,9 @@ from addon_operator.runtime.causes import Cause, new_id
 from addon_operator.runtime.configuration import Configuration
 from addon_operator.runtime.effects import Effects, parse_outputs, patch_values, source_of
 from addon_operator.runtime.enabling import Said
-from addon_operator.runtime.scripts import Files
 from addon_operator.runtime.services import Services
 from addon_operator.values.keys import GLOBAL
+from addon_operator.values.view import Files
 
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 

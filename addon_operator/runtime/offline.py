@@ -13,12 +13,12 @@ from addon_operator.helm.manifests import Stamped
 from addon_operator.helm.program import Helm
 from addon_operator.helm.rendering import Place, Renderer
 from addon_operator.modules.discovery import Catalog, Module, discover
-from addon_operator.runtime.effects import View
 from addon_operator.runtime.enabling import by_flags
-from addon_operator.runtime.preview import Overrides
 from addon_operator.settings import Settings, user_cache
-from addon_operator.values.configuration import Sources, resolve
+from addon_operator.values.config_layers import Sources, resolve
+from addon_operator.values.overrides import Overrides
 from addon_operator.values.sections import Section
+from addon_operator.values.view import ValuesView
 
 NAMESPACE = "default"
 
@@ -31,7 +31,7 @@ def read_config_map(file: Path) -> dict[str, str]:
     return {key: value if isinstance(value, str) else yamlio.dump(value) for key, value in data.items()}
 
 
-def load(settings: Settings, name: str, config_map_file: Path | None) -> tuple[Module, View, list[str]]:
+def load(settings: Settings, name: str, config_map_file: Path | None) -> tuple[Module, ValuesView, list[str]]:
     """The module of that name, and its `view_of`."""
     catalog = discover(settings)
     module = catalog.find(name)
@@ -40,7 +40,7 @@ def load(settings: Settings, name: str, config_map_file: Path | None) -> tuple[M
 
 def view_of(
     settings: Settings, catalog: Catalog, module: Module, config_map: Mapping[str, str]
-) -> tuple[View, list[str]]:
+) -> tuple[ValuesView, list[str]]:
     """The module's values, and the modules that flags enable. The module itself counts as enabled."""
     if module.problems:
         raise InvalidInputs(list(module.problems))
@@ -55,7 +55,7 @@ def view_of(
         if m is module or by_flags(m, None, configured[m.name].enabled, settings.extenders).on
     ]
     namespaces = {m.name: m.definition.namespace or settings.namespace or NAMESPACE for m in enabled}
-    view = View(
+    view = ValuesView(
         catalog.global_section.with_config(configured["global"].layers),
         module.section.with_config(configured[module.name].layers),
         Section("public"),
@@ -78,7 +78,7 @@ async def renderer(settings: Settings) -> AsyncIterator[Renderer]:
 async def render(
     settings: Settings,
     module: Module,
-    view: View,
+    view: ValuesView,
     enabled: Sequence[str],
     overrides: Overrides | None = None,
     *,

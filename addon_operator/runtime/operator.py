@@ -24,11 +24,11 @@ from addon_operator.runtime.lifecycle import Lifecycle, Surroundings
 from addon_operator.runtime.lookouts import Lookouts
 from addon_operator.runtime.plan import Progress, Step, retry_delay
 from addon_operator.runtime.queues import NamedQueues, Queue
-from addon_operator.runtime.scripts import Files
 from addon_operator.runtime.services import Services
 from addon_operator.runtime.shipped_crds import is_watched_by
 from addon_operator.runtime.webhooks import Webhooks
 from addon_operator.values.keys import GLOBAL
+from addon_operator.values.view import Files
 
 _OFF = (Standing.DISABLED, Standing.LEFT)
 

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from addon_operator.modules.discovery import Module
 from addon_operator.runtime.enabling import Said
+from addon_operator.values.view import Files
 
 PATIENCE_SECONDS = 5
-
-Files = tuple[bytes, bytes]  # values and config values
 
 
 @dataclass

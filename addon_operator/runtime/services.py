@@ -24,10 +24,10 @@ from addon_operator.hooks.monitors import Sources
 from addon_operator.kube.api import Api
 from addon_operator.kube.watches import Watches
 from addon_operator.runtime.background import Background
-from addon_operator.runtime.live_values import LiveValues
 from addon_operator.runtime.metrics import Metrics
 from addon_operator.runtime.timeline import Timeline
 from addon_operator.settings import Settings
+from addon_operator.values.store import ValuesStore
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Services:
     loader: Loader
     releases: Releases
     crds: Crds
-    values: LiveValues
+    values: ValuesStore
     metrics: Metrics
     hook_metrics: HookMetrics
     timeline: Timeline
@@ -54,7 +54,7 @@ class Services:
 @asynccontextmanager
 async def open_services(settings: Settings, connected: Api, metrics: Metrics) -> AsyncIterator[Services]:
     api = connected.limited(settings.kube_qps, settings.kube_burst)
-    watches, filters, background, values = Watches(api), Filters(), Background(), LiveValues()
+    watches, filters, background, values = Watches(api), Filters(), Background(), ValuesStore()
     logs.mask_with(values.masker.json)
     with _scratch_directory(settings) as scratch:
         executor = Executor(settings, scratch, kubeconfig=api.credentials.kubeconfig)

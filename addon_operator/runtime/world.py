@@ -7,7 +7,7 @@ from addon_operator.modules.discovery import Module
 from addon_operator.runtime.causes import Cause
 from addon_operator.runtime.enabling import Said, Verdict
 from addon_operator.runtime.plan import Progress, Step
-from addon_operator.runtime.scripts import Files
+from addon_operator.values.view import Files
 
 
 class World(Protocol):

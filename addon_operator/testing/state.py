@@ -12,12 +12,13 @@ from addon_operator.errors import OperatorError
 from addon_operator.hooks.loading import Hook
 from addon_operator.modules.discovery import discover
 from addon_operator.runtime import offline
-from addon_operator.runtime.effects import Effects, View, patch_values
+from addon_operator.runtime.effects import Effects, patch_values
 from addon_operator.sdk.changes import as_json, changes, pointer
 from addon_operator.settings import Settings, read_settings
-from addon_operator.values.configuration import Sources, resolve, route_config_patch
+from addon_operator.values.config_layers import Sources, resolve, route_config_patch
 from addon_operator.values.keys import GLOBAL, PUBLIC
 from addon_operator.values.sections import SECRET, Section
+from addon_operator.values.view import ValuesView
 
 _PARTS = ("hooks", "templates", "Chart.yaml", "module.yaml", "enabled")
 
@@ -28,7 +29,7 @@ class State:
         catalog = discover(self.settings)
         self.module = next((module for module in catalog.modules if module.path == path.resolve()), None)
         self.enabled: list[str] = []
-        view = View(catalog.global_section, None, Section(PUBLIC))
+        view = ValuesView(catalog.global_section, None, Section(PUBLIC))
         if not is_global:
             if self.module is None:
                 raise OperatorError(
@@ -42,9 +43,9 @@ class State:
         self._sources = Sources()
 
     @property
-    def view(self) -> View:
+    def view(self) -> ValuesView:
         own = self._sections[self.key] if self.module else None
-        return View(self._sections[GLOBAL], own, self._sections[PUBLIC], self._namespaces)
+        return ValuesView(self._sections[GLOBAL], own, self._sections[PUBLIC], self._namespaces)
 
     def configure(self, key: str, content: Mapping[str, Json]) -> None:
         secret = {other: text for other, text in self._sources.secret.items() if other != key}

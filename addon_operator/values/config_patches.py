@@ -11,7 +11,7 @@ from addon_operator.documents.jsonio import Json, same
 from addon_operator.documents.merge import merge
 from addon_operator.documents.paths import ABSENT, Steps, find, with_value
 from addon_operator.values.patches import Touch
-from addon_operator.values.schemas import Schemas
+from addon_operator.values.schema.schemas import Schemas
 from addon_operator.values.sections import SECRET
 
 

@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
 
 from addon_operator.documents.jsonio import MAX_LEVELS, TOO_DEEP, Json, kind_of
+from addon_operator.documents.merge import merge
 from addon_operator.documents.paths import Steps, dotted
 from addon_operator.errors import InvalidInput
 
@@ -113,3 +116,16 @@ def _assign(container: Json, path: Steps, depth: int, value: Json) -> Json:
         copy += [None] * (step + 1 - len(copy))
     copy[step] = _assign(copy[step] if isinstance(step, int) else copy.get(step), path, depth + 1, value)
     return copy
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """As in Helm: the contents of `--values` files in order, then each `--set`."""
+
+    files: Sequence[dict[str, Json]] = ()
+    sets: Sequence[str] = ()
+
+    def apply(self, values: dict[str, Json]) -> dict[str, Json]:
+        # An empty section in a file reads as null, and means no change.
+        files = ({key: value for key, value in file.items() if value is not None} for file in self.files)
+        return parse_set(self.sets, reduce(merge, files, values))

@@ -13,7 +13,7 @@ from addon_operator.values import dynamic
 from addon_operator.values.keys import GLOBAL
 from addon_operator.values.masking import MASK
 from addon_operator.values.patches import Operation
-from addon_operator.values.schemas import NO_SCHEMAS, Schemas, Violation
+from addon_operator.values.schema.schemas import NO_SCHEMAS, Schemas, Violation
 
 CONFIG_MAP = "ConfigMap"
 MODULE_CONFIG = "ModuleConfig"

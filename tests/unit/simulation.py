@@ -23,7 +23,7 @@ from addon_operator.runtime.enabling import Candidate, Said, before_script
 from addon_operator.runtime.lanes import Abandoned
 from addon_operator.runtime.plan import Progress, Step
 from addon_operator.runtime.queues import Task
-from addon_operator.values.configuration import Configured
+from addon_operator.values.config_layers import SectionConfig
 
 EXTENDERS = ("Static", "DynamicallyEnabled", "KubeConfig", "ScriptEnabled")
 ANY_VERSION = Constraint(">= 0.0.0")
@@ -162,7 +162,7 @@ class World:
         pass
 
     def judge(self, m, earlier):
-        candidate = Candidate(m.module, Configured(enabled=self.flags.get(m.name)), self.dynamic.get(m.name))
+        candidate = Candidate(m.module, SectionConfig(enabled=self.flags.get(m.name)), self.dynamic.get(m.name))
         return before_script(candidate, earlier, EXTENDERS, "1.33.0")
 
     def script_files(self, module, enabled):

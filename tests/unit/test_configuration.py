@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import same
 from addon_operator.errors import InvalidInput
-from addon_operator.values.configuration import Configured, Sources, resolve, route_config_patch
+from addon_operator.values.config_layers import SectionConfig, Sources, resolve, route_config_patch
 from addon_operator.values.patches import apply_patch
-from addon_operator.values.schemas import compile_schemas
+from addon_operator.values.schema.schemas import compile_schemas
 from addon_operator.values.sections import CONFIG_MAP, MODULE_CONFIG, SECRET, Layer, Section, merged
 
 SCHEMA = b"""
@@ -44,29 +44,29 @@ def test_sources_lie_over_each_other():
     assert merged(resolved["global"].layers) == {"a": True}
     assert merged(resolved["my-app"].layers) == {"a": "y", "b": 2, "c": 3}
     assert (resolved["my-app"].enabled, resolved["my-app"].maintenance, warnings) == (True, True, [])
-    assert resolved["sso-enabled"] == Configured()
+    assert resolved["sso-enabled"] == SectionConfig()
 
 
 @pytest.mark.parametrize("text", ["", "# later\n", "null", "{}", "[1]", "\ufeff---\r\n"])
 def test_empty_sections(text):
-    assert app(myApp=text) == Configured()
+    assert app(myApp=text) == SectionConfig()
 
 
 @pytest.mark.parametrize("text", ["true", "True\n", ' "TRUE" ', "'true'\r\n", "\ufefftrue"])
 def test_flags_as_people_write_them(text):
-    assert app(myAppEnabled=text) == Configured(enabled=True)
+    assert app(myAppEnabled=text) == SectionConfig(enabled=True)
 
 
 @pytest.mark.parametrize("text", ["false", "False\n", '"false"'])
 def test_a_section_that_says_false_disables(text):
     off = app(myApp=text)
-    assert off == app(myApp=text, myAppEnabled="true") == Configured(enabled=False)
+    assert off == app(myApp=text, myAppEnabled="true") == SectionConfig(enabled=False)
     assert app(off, myApp="[broken").enabled is False
 
 
 def test_a_name_may_end_in_enabled():
     resolved, warnings = resolve(Sources({"ssoEnabled": "a: 1", "ssoEnabledEnabled": "true"}), SECTIONS, {})
-    assert (resolved["sso-enabled"], warnings) == (Configured((Layer(CONFIG_MAP, {"a": 1}),), enabled=True), [])
+    assert (resolved["sso-enabled"], warnings) == (SectionConfig((Layer(CONFIG_MAP, {"a": 1}),), enabled=True), [])
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_warnings():
         "ConfigMap key zebra: is ignored, because no module has it",
         "ModuleConfig gone: is ignored, because there is no such module",
     ]
-    assert resolved["my-app"] == Configured()
+    assert resolved["my-app"] == SectionConfig()
 
 
 def test_unchanged_input_gives_the_same_object():

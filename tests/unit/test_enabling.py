@@ -12,12 +12,12 @@ from addon_operator.runtime.enabling import (
     before_script,
     counts_as_enabled,
 )
-from addon_operator.values.configuration import Configured
+from addon_operator.values.config_layers import SectionConfig
 from tests.unit.simulation import EXTENDERS, module
 
 
 def judge(module, config=None, *, earlier=None, extenders=EXTENDERS, usable=True, **candidate):
-    configured = Configured(enabled=config, usable=usable)
+    configured = SectionConfig(enabled=config, usable=usable)
     return before_script(Candidate(module, configured, **candidate), earlier or {}, extenders, "1.30.2")
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from addon_operator.documents import yamlio
 from addon_operator.errors import InvalidInput, each_problem
-from addon_operator.values.formats import fits_format
-from addon_operator.values.schemas import compile_schemas
+from addon_operator.values.schema.formats import fits_format
+from addon_operator.values.schema.schemas import compile_schemas
 from addon_operator.values.sections import CONFIG_MAP, SECRET, Layer, Section
 
 

@@ -18,11 +18,11 @@ from addon_operator.hooks.bindings import MAIN_QUEUE
 from addon_operator.hooks.snapshots import Snapshot
 from addon_operator.runtime.hook_sets import HookSet
 from addon_operator.runtime.operator import Operator
-from addon_operator.runtime.preview import Overrides
 from addon_operator.runtime.reloading import reload
 from addon_operator.runtime.servers import parameters, queue_dumps
 from addon_operator.runtime.status import status_of, statuses, trouble
 from addon_operator.values.keys import GLOBAL
+from addon_operator.values.overrides import Overrides
 from addon_operator.values.sections import Section
 
 _F, _T = "{format:json|yaml}", "{format:json|yaml|text}"

@@ -14,7 +14,7 @@ from addon_operator.documents.jsonio import Json, kind_of
 from addon_operator.documents.paths import Steps, dotted, split_pointer
 from addon_operator.errors import InvalidInput
 from addon_operator.values.keys import parse_flag, suggestion
-from addon_operator.values.patterns import compile_pattern
+from addon_operator.values.schema.patterns import compile_pattern
 
 Schema = dict[str, Json]
 
@@ -218,6 +218,6 @@ def _rule(entry: Json) -> object:
     if not all(member and isinstance(member, str) for member in members):
         raise ValueError("each rule needs an `expression` and a `message`, both strings")
 
-    from addon_operator.values.rules import Rule
+    from addon_operator.values.schema.cel import Rule
 
     return Rule(entry["expression"], entry["message"])

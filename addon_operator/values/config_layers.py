@@ -25,7 +25,7 @@ class Sources:
 
 
 @dataclass(frozen=True)
-class Configured:
+class SectionConfig:
     layers: tuple[Layer, ...] = ()
     enabled: bool | None = None
     maintenance: bool = False
@@ -37,11 +37,11 @@ class Configured:
 
 
 class Resolved(NamedTuple):
-    sections: dict[str, Configured]
+    sections: dict[str, SectionConfig]
     warnings: list[str]
 
 
-def resolve(sources: Sources, sections: Mapping[str, Section], previous: Mapping[str, Configured]) -> Resolved:
+def resolve(sources: Sources, sections: Mapping[str, Section], previous: Mapping[str, SectionConfig]) -> Resolved:
     """Merge and validate each section. Where no input changed, the previous object itself is handed back."""
     misspelt, warnings = _stray_keys(sources, sections)
     config_map, secret = sources.config_map.get, sources.secret.get
@@ -93,11 +93,11 @@ def _configure(
     name: str,
     section: Section,
     misspelt: Mapping[str, str],
-    previous: Configured | None,
+    previous: SectionConfig | None,
     inputs: tuple[object, ...],
-) -> Configured:
+) -> SectionConfig:
     """The section, the flag and the maintenance setting each stand or fall alone."""
-    last = previous or Configured(usable=False, flag_known=False)
+    last = previous or SectionConfig(usable=False, flag_known=False)
     layers, enabled, maintenance, disabled = last.layers, last.enabled, last.maintenance, last.disabled_by_section
     problems, flag_known = [], last.flag_known
 
@@ -124,7 +124,7 @@ def _configure(
         except InvalidInput as error:
             problems.append(str(error))
     problem = "; ".join(problems) or None
-    return Configured(
+    return SectionConfig(
         layers,
         enabled,
         maintenance,

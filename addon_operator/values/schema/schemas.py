@@ -11,8 +11,8 @@ from addon_operator.documents.merge import merge
 from addon_operator.documents.paths import ABSENT, Steps
 from addon_operator.errors import InvalidInput, InvalidInputs
 from addon_operator.values.masking import MASK
-from addon_operator.values.patterns import matches
-from addon_operator.values.schema_files import COMBINERS, RULES, SENSITIVE, Schema, SchemaReader
+from addon_operator.values.schema.patterns import matches
+from addon_operator.values.schema.reader import COMBINERS, RULES, SENSITIVE, Schema, SchemaReader
 
 _FOR_HELM = "x-required-for-helm"
 _MOST_VIOLATIONS = 20
@@ -89,7 +89,7 @@ class Schemas:
     ) -> list[Violation]:
         if schema is None:
             return []
-        from addon_operator.values.validation import violations
+        from addon_operator.values.schema.validation import violations
 
         checked = {key: value for key, value in values.items() if key not in unchecked}
         given = static | dict.fromkeys(unchecked)

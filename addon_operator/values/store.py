@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 
 from addon_operator.documents.jsonio import same
-from addon_operator.runtime.effects import View
 from addon_operator.values.keys import GLOBAL, PUBLIC
 from addon_operator.values.masking import Masker
 from addon_operator.values.sections import Section
+from addon_operator.values.view import ValuesView
 
 
-class LiveValues:
+class ValuesStore:
     def __init__(self) -> None:
         self.sections: dict[str, Section] = {}  # by module name, and `global`
         self.public = Section(PUBLIC)
@@ -18,12 +18,12 @@ class LiveValues:
         self.namespaces: Mapping[str, str] | None = None  # of every module, if any sets its own
         self.masker = Masker()
 
-    def view(self, module: str | None, enabled: Sequence[str] | None = None) -> View:
+    def view(self, module: str | None, enabled: Sequence[str] | None = None) -> ValuesView:
         """`enabled` stands in for the whole list while that is being worked out."""
         namespaces = None
         if (known := self.namespaces) is not None:
             namespaces = {name: known[name] for name in (self.enabled if enabled is None else enabled) if name in known}
-        return View(self.sections[GLOBAL], self.sections[module] if module else None, self.public, namespaces)
+        return ValuesView(self.sections[GLOBAL], self.sections[module] if module else None, self.public, namespaces)
 
     def put(self, name: str, section: Section) -> bool:
         """Whether the resulting values changed."""

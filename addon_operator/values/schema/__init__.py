@@ -1,0 +1,1 @@
+"""OpenAPI schemas: reading them, their defaults, and checking values against them."""
