@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from addon_operator.authoring.findings import Finding, findings_of
-from addon_operator.hooks.files import find_hook_files
+from addon_operator.hooks.discovery import find_hook_files
 from addon_operator.testing.bench import Bench
 
 _FIELD_PATH = re.compile(r"(?:[\w\[\].]+\.)?(\w+)(?:\[\d+\])?: ")

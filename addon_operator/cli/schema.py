@@ -19,6 +19,6 @@ def schema(subject: str) -> None:
     if subject == "module":
         from addon_operator.modules.definition import JSON_SCHEMA
     else:
-        from addon_operator.hooks.config import JSON_SCHEMA
+        from addon_operator.hooks.config.parse import JSON_SCHEMA
 
     click.echo(json.dumps(JSON_SCHEMA, indent=2))

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from addon_operator.documents.jsonio import Json, dumps
-from addon_operator.hooks.bindings import Admission, Conversion, HookConfig, Kubernetes, Schedule
+from addon_operator.hooks.config.bindings import Admission, Conversion, HookConfig, Kubernetes, Schedule
 from addon_operator.hooks.snapshots import Event, Snapshot
 
 Binding = Schedule | Kubernetes | Admission | Conversion

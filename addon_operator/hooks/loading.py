@@ -6,12 +6,11 @@ from pathlib import Path
 
 from addon_operator.errors import InvalidInput, InvalidInputs
 from addon_operator.filters.pool import FilterError, Filters
-from addon_operator.hooks.batch import READINESS_ARGUMENTS, is_batch_listing, parse_batch
-from addon_operator.hooks.bindings import HookConfig
-from addon_operator.hooks.config import parse_config
+from addon_operator.hooks.config.batch import READINESS_ARGUMENTS, is_batch_listing, parse_batch
+from addon_operator.hooks.config.bindings import HookConfig
+from addon_operator.hooks.config.parse import parse_config
+from addon_operator.hooks.discovery import HookFile, find_hook_files, with_shell_lib
 from addon_operator.hooks.execution import Executor, HookFailed, Program
-from addon_operator.hooks.files import HookFile, find_hook_files
-from addon_operator.hooks.shell.redirect import with_shell_lib
 
 _AT_ONCE = 4
 

@@ -12,7 +12,7 @@ from typing import Protocol
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError, describe
 from addon_operator.filters.pool import FilterError, FilterLimit, Filters
-from addon_operator.hooks.bindings import Kubernetes
+from addon_operator.hooks.config.bindings import Kubernetes
 from addon_operator.hooks.snapshots import Event, Item, Key, Snapshot, item_of
 from addon_operator.kube.api import Query, Resource
 from addon_operator.kube.discovery import NAMESPACES

@@ -10,15 +10,15 @@ from addon_operator import logs
 from addon_operator.errors import OperatorError, describe
 from addon_operator.hooks import contexts as context_files
 from addon_operator.hooks import execution
-from addon_operator.hooks.bindings import MAIN_QUEUE, Kubernetes, Schedule
+from addon_operator.hooks.config.bindings import MAIN_QUEUE, Kubernetes, Schedule
 from addon_operator.hooks.contexts import Context
 from addon_operator.hooks.loading import Hook
-from addon_operator.hooks.operations import apply_operations
+from addon_operator.hooks.outputs.operations import apply_operations
+from addon_operator.hooks.outputs.parse import HookOutputs, parse_outputs, patch_values, source_of
 from addon_operator.hooks.snapshots import Snapshot
 from addon_operator.modules.discovery import Module
 from addon_operator.runtime.causes import Cause, new_id
 from addon_operator.runtime.configuration import Configuration
-from addon_operator.runtime.effects import Effects, parse_outputs, patch_values, source_of
 from addon_operator.runtime.enabling import Said
 from addon_operator.runtime.services import Services
 from addon_operator.values.keys import GLOBAL
@@ -106,7 +106,7 @@ class Runner:
         effects = parse_outputs(hook, values.sections[hook.module or GLOBAL].key, result.outputs)
         return Outcome(await self._apply(call, effects), response)
 
-    async def _apply(self, call: Call, effects: Effects) -> bool:
+    async def _apply(self, call: Call, effects: HookOutputs) -> bool:
         services, values, hook = self.services, self.services.values, call.hook
         name = hook.module or GLOBAL
         for warning in effects.metrics.warnings:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from addon_operator import logs
 from addon_operator.errors import OperatorError
-from addon_operator.hooks.bindings import MAIN_QUEUE, Admission, Conversion, Kubernetes, Schedule
+from addon_operator.hooks.config.bindings import MAIN_QUEUE, Admission, Conversion, Kubernetes, Schedule
 from addon_operator.hooks.contexts import Context, without_repeated_groups
 from addon_operator.hooks.loading import Hook
 from addon_operator.hooks.snapshots import Event

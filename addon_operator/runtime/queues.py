@@ -11,7 +11,7 @@ from typing import Protocol
 
 from addon_operator import logs
 from addon_operator.errors import OperatorError, describe
-from addon_operator.hooks.bindings import Kubernetes, Schedule
+from addon_operator.hooks.config.bindings import Kubernetes, Schedule
 from addon_operator.hooks.contexts import Context, without_repeated_groups
 from addon_operator.hooks.loading import Hook
 from addon_operator.kube.bursts import Burst

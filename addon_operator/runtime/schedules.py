@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 
-from addon_operator.hooks.crontab import Crontab
+from addon_operator.hooks.config.crontab import Crontab
 
 _LONGEST_SLEEP = 60  # the wall clock may be set while we sleep
 

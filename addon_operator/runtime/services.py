@@ -19,8 +19,8 @@ from addon_operator.helm.releases import Releases
 from addon_operator.helm.rendering import Renderer
 from addon_operator.hooks.execution import Executor
 from addon_operator.hooks.loading import Loader
-from addon_operator.hooks.metrics import HookMetrics
 from addon_operator.hooks.monitors import Sources
+from addon_operator.hooks.outputs.metrics import HookMetrics
 from addon_operator.kube.api import Api
 from addon_operator.kube.watches import Watches
 from addon_operator.runtime.background import Background

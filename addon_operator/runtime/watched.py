@@ -6,7 +6,7 @@ from collections.abc import Callable
 from addon_operator import logs
 from addon_operator.errors import OperatorError, describe
 from addon_operator.filters.pool import FilterLimit
-from addon_operator.hooks.bindings import Kubernetes
+from addon_operator.hooks.config.bindings import Kubernetes
 from addon_operator.hooks.loading import Hook
 from addon_operator.hooks.monitors import Monitor
 from addon_operator.hooks.snapshots import Event, Snapshot

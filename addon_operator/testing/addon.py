@@ -11,13 +11,13 @@ from typing import Any, Self, TypeVar
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInputs, OperatorError
 from addon_operator.hooks import contexts, execution
-from addon_operator.hooks.bindings import Kubernetes, Schedule
+from addon_operator.hooks.config.bindings import Kubernetes, Schedule
 from addon_operator.hooks.contexts import Context
-from addon_operator.hooks.files import find_hook_files
+from addon_operator.hooks.discovery import find_hook_files
 from addon_operator.hooks.loading import Hook
-from addon_operator.hooks.metrics import HookMetrics
+from addon_operator.hooks.outputs.metrics import HookMetrics
+from addon_operator.hooks.outputs.parse import parse_outputs, source_of
 from addon_operator.runtime import offline
-from addon_operator.runtime.effects import parse_outputs, source_of
 from addon_operator.sdk.changes import as_json
 from addon_operator.testing import webhooks
 from addon_operator.testing.bench import Bench

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from addon_operator.documents.jsonio import Json
-from addon_operator.hooks.metrics import MetricOperation
+from addon_operator.hooks.outputs.metrics import MetricOperation
 
 
 @dataclass

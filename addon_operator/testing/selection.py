@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
-from addon_operator.hooks.bindings import Admission, Kubernetes
+from addon_operator.hooks.config.bindings import Admission, Kubernetes
+from addon_operator.hooks.config.selectors import label_query
 from addon_operator.hooks.fields import Reading
-from addon_operator.hooks.selectors import label_query
 
 # fmt: off
 _SHORT_NAMES = {

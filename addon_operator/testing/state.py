@@ -10,9 +10,9 @@ from addon_operator.documents.jsonio import Json
 from addon_operator.documents.merge import merge
 from addon_operator.errors import OperatorError
 from addon_operator.hooks.loading import Hook
+from addon_operator.hooks.outputs.parse import HookOutputs, patch_values
 from addon_operator.modules.discovery import discover
 from addon_operator.runtime import offline
-from addon_operator.runtime.effects import Effects, patch_values
 from addon_operator.sdk.changes import as_json, changes, pointer
 from addon_operator.settings import Settings, read_settings
 from addon_operator.values.config_layers import Sources, resolve, route_config_patch
@@ -59,7 +59,7 @@ class State:
             patch = changes(old.values, merge(old.values, content), pointer(key))
             self._sections[key] = old.with_patch(patch, "the test")
 
-    def apply(self, effects: Effects, hook: Hook) -> None:
+    def apply(self, effects: HookOutputs, hook: Hook) -> None:
         """A hook's two patches, in the operator's order."""
         if operations := effects.config_patch.own:
             written = route_config_patch(self._sources, self.name, self._sections[self.key], operations, str(hook.path))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from addon_operator.documents.jsonio import Json
 from addon_operator.filters.pool import FilterError, Filters
-from addon_operator.hooks.bindings import Kubernetes
+from addon_operator.hooks.config.bindings import Kubernetes
 from addon_operator.hooks.contexts import Context
 from addon_operator.hooks.loading import Hook
 from addon_operator.hooks.snapshots import Item, Snapshot, item_of

@@ -7,7 +7,7 @@ from functools import partialmethod
 import pytest
 
 from addon_operator.filters.pool import FilterError, Filters
-from addon_operator.hooks.bindings import Kubernetes
+from addon_operator.hooks.config.bindings import Kubernetes
 from addon_operator.hooks.monitors import Monitor, Sources
 from addon_operator.kube import watches
 from addon_operator.kube.api import Api, ApiError, Connection, Query, connect

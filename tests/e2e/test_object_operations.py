@@ -5,7 +5,7 @@ import pytest
 
 from addon_operator.errors import OperatorError
 from addon_operator.filters.pool import Filters
-from addon_operator.hooks import operations
+from addon_operator.hooks.outputs import operations
 from addon_operator.kube.api import Connection, connect
 
 

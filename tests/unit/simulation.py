@@ -8,7 +8,7 @@ from collections import Counter
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from addon_operator.hooks.bindings import HookConfig
+from addon_operator.hooks.config.bindings import HookConfig
 from addon_operator.hooks.contexts import Context
 from addon_operator.hooks.execution import Program
 from addon_operator.hooks.loading import Hook

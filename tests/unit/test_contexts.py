@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from addon_operator.hooks.bindings import HookConfig, Kubernetes
+from addon_operator.hooks.config.bindings import HookConfig, Kubernetes
 from addon_operator.hooks.contexts import Context, render, without_repeated_groups
 from addon_operator.hooks.snapshots import Snapshot, item_of
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from addon_operator.hooks.crontab import Crontab
+from addon_operator.hooks.config.crontab import Crontab
 
 WEDNESDAY = "2025-01-15T10:20:30Z"
 

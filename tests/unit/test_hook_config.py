@@ -5,9 +5,9 @@ import jsonschema
 import pytest
 
 from addon_operator.errors import InvalidInput, each_problem
-from addon_operator.hooks.bindings import HookConfig, Kubernetes, Schedule
-from addon_operator.hooks.config import JSON_SCHEMA, parse_config
-from addon_operator.hooks.crontab import Crontab
+from addon_operator.hooks.config.bindings import HookConfig, Kubernetes, Schedule
+from addon_operator.hooks.config.crontab import Crontab
+from addon_operator.hooks.config.parse import JSON_SCHEMA, parse_config
 
 LABELS = {"matchLabels": {"app": "web"}, "matchExpressions": [{"key": "tier", "operator": "In", "values": ["b", "a"]}]}
 SHARED = {"group": "all", "includeSnapshotsFrom": ["nodes"]}

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from addon_operator.hooks.files import find_hook_files
+from addon_operator.hooks.discovery import find_hook_files
 
 SDK_HOOK = "#!/usr/bin/env python3\nfrom addon_operator.sdk import Hook\n"
 

@@ -4,7 +4,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from addon_operator.errors import InvalidInput
-from addon_operator.hooks.metrics import HookMetrics, parse_metrics
+from addon_operator.hooks.outputs.metrics import HookMetrics, parse_metrics
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from addon_operator.errors import InvalidInput
-from addon_operator.hooks.operation_files import parse_operations
+from addon_operator.hooks.outputs.operation_files import parse_operations
 
 TARGET = {"kind": "Pod", "namespace": "web", "name": "a"}
 MANIFEST = {"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "web", "name": "a"}}

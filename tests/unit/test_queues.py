@@ -3,9 +3,9 @@ from asyncio import sleep
 import pytest
 
 from addon_operator.errors import OperatorError
-from addon_operator.hooks.bindings import Kubernetes, Schedule
+from addon_operator.hooks.config.bindings import Kubernetes, Schedule
+from addon_operator.hooks.config.crontab import Crontab
 from addon_operator.hooks.contexts import Context
-from addon_operator.hooks.crontab import Crontab
 from addon_operator.runtime import queues
 from addon_operator.runtime.causes import Cause
 from addon_operator.runtime.queues import COMPACT_AT, WARN_AT, Queue, Task, named_queue_delay

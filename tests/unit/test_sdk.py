@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from addon_operator.hooks.config import parse_config
-from addon_operator.hooks.metrics import parse_metrics
-from addon_operator.hooks.operations import parse_operations
+from addon_operator.hooks.config.parse import parse_config
+from addon_operator.hooks.outputs.metrics import parse_metrics
+from addon_operator.hooks.outputs.operations import parse_operations
 from addon_operator.sdk import Deny, Hook, jsontext
 from addon_operator.sdk.changes import changes
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 import pytest
 
 from addon_operator import logs
-from addon_operator.hooks.bindings import Kubernetes
+from addon_operator.hooks.config.bindings import Kubernetes
 from addon_operator.runtime.enabling import Standing
 from addon_operator.runtime.lanes import Abandoned
 from addon_operator.runtime.plan import Step

@@ -14,7 +14,7 @@ from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInputs, OperatorError, describe
 from addon_operator.helm.diff import diff
 from addon_operator.helm.program import HelmFailed
-from addon_operator.hooks.bindings import MAIN_QUEUE
+from addon_operator.hooks.config.bindings import MAIN_QUEUE
 from addon_operator.hooks.snapshots import Snapshot
 from addon_operator.runtime.hook_sets import HookSet
 from addon_operator.runtime.operator import Operator

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from addon_operator import logs
 from addon_operator.documents.jsonio import Json
-from addon_operator.hooks.bindings import MAIN_QUEUE
+from addon_operator.hooks.config.bindings import MAIN_QUEUE
 from addon_operator.runtime.lanes import TASK_TYPES
 from addon_operator.runtime.lifecycle import Lifecycle
 from addon_operator.runtime.operator import Operator

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from addon_operator.errors import OperatorError
-from addon_operator.hooks.bindings import Admission
+from addon_operator.hooks.config.bindings import Admission
 from addon_operator.hooks.loading import Hook
+from addon_operator.hooks.outputs.reviews import Rule, rules_of
 from addon_operator.runtime.hook_sets import HookSet
-from addon_operator.runtime.webhook_protocol import Rule, rules_of
 
 
 class Check(NamedTuple):

@@ -8,7 +8,7 @@ from addon_operator.documents.jsonio import Json, same
 from addon_operator.errors import OperatorError
 from addon_operator.filters.pool import Filters
 from addon_operator.hooks.fields import shown
-from addon_operator.hooks.operation_files import CREATIONS, PROPAGATIONS, ObjectOperation, parse_operations
+from addon_operator.hooks.outputs.operation_files import CREATIONS, PROPAGATIONS, ObjectOperation, parse_operations
 from addon_operator.kube.api import JSON_PATCH, MERGE_PATCH, Api, ApiError, Resource
 from addon_operator.logs import logger
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from addon_operator.hooks.crontab import Crontab
+from addon_operator.hooks.config.crontab import Crontab
 
 MAIN_QUEUE = "main"
 EVENTS = ("Added", "Modified", "Deleted")

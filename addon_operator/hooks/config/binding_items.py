@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Literal, TypeVar
 
 from addon_operator.documents.jsonio import Json
-from addon_operator.hooks.bindings import (
+from addon_operator.hooks.config.bindings import (
     EVENTS,
     MAIN_QUEUE,
     Admission,
@@ -14,9 +14,9 @@ from addon_operator.hooks.bindings import (
     Kubernetes,
     Schedule,
 )
-from addon_operator.hooks.crontab import Crontab
+from addon_operator.hooks.config.crontab import Crontab
+from addon_operator.hooks.config.selectors import field_query, label_query, match_names
 from addon_operator.hooks.fields import Fields, Reading, shown, suggestion
-from addon_operator.hooks.selectors import field_query, label_query, match_names
 
 RULE_OPERATIONS = ("CREATE", "UPDATE", "DELETE", "CONNECT", "*")
 RULE_SCOPES = ("Cluster", "Namespaced", "*")

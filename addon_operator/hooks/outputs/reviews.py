@@ -8,11 +8,11 @@ from typing import NamedTuple
 from addon_operator.documents import jsonio
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInput, OperatorError
-from addon_operator.hooks.bindings import Admission, Conversion
+from addon_operator.hooks.config.bindings import Admission, Conversion
 from addon_operator.hooks.contexts import Context
 from addon_operator.hooks.execution import ADMISSION_RESPONSE, CONVERSION_RESPONSE
 from addon_operator.hooks.loading import Hook
-from addon_operator.runtime.effects import source_of
+from addon_operator.hooks.outputs.parse import source_of
 
 
 class Answer(NamedTuple):

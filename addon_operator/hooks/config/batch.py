@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from addon_operator.documents import jsonio
 from addon_operator.errors import InvalidInput
-from addon_operator.hooks import binding_items as items
-from addon_operator.hooks.bindings import EVENTS, MAIN_QUEUE, MODULE_ORDERS, HookConfig, Kubernetes, Schedule
+from addon_operator.hooks.config import binding_items as items
+from addon_operator.hooks.config.bindings import EVENTS, MAIN_QUEUE, MODULE_ORDERS, HookConfig, Kubernetes, Schedule
 from addon_operator.hooks.fields import Fields, Reading, shown
 
 READINESS_ARGUMENTS = ("hook", "ready")

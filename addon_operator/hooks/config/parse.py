@@ -9,11 +9,18 @@ from dataclasses import replace
 from addon_operator.documents import jsonio, yamlio
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInput
-from addon_operator.hooks import binding_items as items
-from addon_operator.hooks.bindings import GLOBAL_ORDERS, MODULE_ORDERS, Admission, HookConfig, Kubernetes, Schedule
-from addon_operator.hooks.config_schema import JSON_SCHEMA
+from addon_operator.hooks.config import binding_items as items
+from addon_operator.hooks.config.bindings import (
+    GLOBAL_ORDERS,
+    MODULE_ORDERS,
+    Admission,
+    HookConfig,
+    Kubernetes,
+    Schedule,
+)
+from addon_operator.hooks.config.schema import JSON_SCHEMA
+from addon_operator.hooks.config.selectors import label_query, match_names
 from addon_operator.hooks.fields import Fields, Reading, shown
-from addon_operator.hooks.selectors import label_query, match_names
 from addon_operator.settings import parse_duration
 
 __all__ = ["JSON_SCHEMA", "parse_config"]

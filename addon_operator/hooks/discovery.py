@@ -6,7 +6,8 @@ import stat
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from addon_operator.errors import InvalidInput
@@ -116,3 +117,15 @@ def _imports_sdk(path: Path) -> bool:
             return is_python and _SDK_IMPORT.search(first + file.read(1 << 20)) is not None
     except OSError:
         return False  # a program can be executable and yet unreadable
+
+
+_SOURCING = re.compile(rb"""(\bsource|\.)\s+["']?/shell_lib\.sh""")
+
+
+def with_shell_lib(file: HookFile) -> HookFile:
+    """Lets a hook that was written for the image, with `source /shell_lib.sh`, run on a machine without that file."""
+    if not os.path.exists("/shell_lib.sh"):
+        with suppress(OSError), file.path.open("rb") as opened:
+            if _SOURCING.search(opened.read(2**16)):
+                return replace(file, env={**file.env, "BASH_ENV": str(Path(__file__).parent / "shell" / "redirect.sh")})
+    return file

@@ -1,0 +1,1 @@
+"""What a hook prints for `--config`: its bindings and settings."""

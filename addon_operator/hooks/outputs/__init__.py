@@ -1,0 +1,1 @@
+"""What a hook writes to its output files."""
