@@ -8,7 +8,7 @@ from pathlib import Path
 
 from addon_operator.documents import yamlio
 from addon_operator.errors import InvalidInput, OperatorError
-from addon_operator.modules.discovery import discover
+from addon_operator.modules.catalog import discover
 from addon_operator.modules.names import check_name, values_key
 from addon_operator.settings import Settings
 

@@ -18,7 +18,7 @@ from addon_operator.authoring.remote import Refused, Unreachable
 from addon_operator.authoring.saves import Saves
 from addon_operator.authoring.workspace import Workspace
 from addon_operator.errors import OperatorError
-from addon_operator.modules.discovery import discover
+from addon_operator.modules.catalog import discover
 from addon_operator.runtime.offline import read_config_map
 from addon_operator.settings import Settings
 

@@ -15,7 +15,7 @@ from addon_operator.authoring.lint_values import lint_keys, lint_public, lint_st
 from addon_operator.errors import InvalidInput, OperatorError
 from addon_operator.helm.crds import read_crds
 from addon_operator.helm.rendering import Renderer
-from addon_operator.modules.discovery import Catalog, Module, discover
+from addon_operator.modules.catalog import Catalog, Module, discover
 from addon_operator.modules.loading import load_module
 from addon_operator.runtime import offline
 from addon_operator.settings import Settings

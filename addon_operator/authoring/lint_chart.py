@@ -16,7 +16,7 @@ from addon_operator.helm.crds import read_crds
 from addon_operator.helm.program import HelmFailed
 from addon_operator.helm.rendering import Inputs, Place, Renderer
 from addon_operator.hooks.discovery import find_hook_files
-from addon_operator.modules.discovery import Module
+from addon_operator.modules.catalog import Module
 from addon_operator.runtime import offline
 from addon_operator.settings import Settings
 from addon_operator.values.keys import GLOBAL, PUBLIC, suggestion

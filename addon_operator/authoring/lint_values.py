@@ -9,7 +9,7 @@ from addon_operator.authoring.findings import Finding
 from addon_operator.documents import yamlio
 from addon_operator.documents.paths import ABSENT, dotted, find
 from addon_operator.errors import InvalidInput
-from addon_operator.modules.discovery import Module
+from addon_operator.modules.catalog import Module
 from addon_operator.modules.static_values import read_values_file
 from addon_operator.values.keys import ENABLED, GLOBAL, suggestion
 from addon_operator.values.sections import Section

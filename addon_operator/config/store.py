@@ -27,7 +27,7 @@ class Access(Enum):
 
 
 @dataclass(frozen=True)
-class Stored:
+class ConfigObjects:
     """What was last read. A source that has vanished keeps its last content here."""
 
     access: Mapping[str, Access] = field(default_factory=dict)  # by source
@@ -56,7 +56,7 @@ class Store:
     def __init__(self, api: Api, settings: Settings) -> None:
         self._api, self._namespace, self._name = api, settings.namespace, settings.config_map
 
-    async def read(self, last: Stored) -> Stored:
+    async def read(self, last: ConfigObjects) -> ConfigObjects:
         config_map, (secret_access, secret), (configs_access, configs) = await asyncio.gather(
             self._api.get(CONFIG_MAPS, self._namespace, self._name), self._secret(), self._module_configs()
         )
@@ -71,7 +71,7 @@ class Store:
         if gone and configs_access is Access.PRESENT and not await self._crd_is_going():
             gone = {}  # deleted on purpose, one by one
         orphaned = {name: spec for name, spec in {**last.orphaned_specs, **gone}.items() if name not in configs}
-        return Stored(access, config_map or last.config_map, secret or last.secret, configs, orphaned)
+        return ConfigObjects(access, config_map or last.config_map, secret or last.secret, configs, orphaned)
 
     async def _secret(self) -> tuple[Access, Json]:
         try:
@@ -122,7 +122,9 @@ class Store:
             if error.status != 409:
                 raise
 
-    async def write(self, stored: Stored, source: str, name: str, key: str, section: dict[str, Json]) -> Stored:
+    async def write(
+        self, stored: ConfigObjects, source: str, name: str, key: str, section: dict[str, Json]
+    ) -> ConfigObjects:
         """Replace one section in one source. A 409 means that it changed since it was read."""
         if source == MODULE_CONFIG:
             if name not in stored.module_configs:

@@ -16,7 +16,7 @@ from addon_operator.helm.charts import Chart, read_folder
 from addon_operator.helm.dependencies import declared
 from addon_operator.kube.api import Api, ApiError, Query, Resource, UnknownKind
 from addon_operator.kube.discovery import CRDS
-from addon_operator.modules.discovery import Module
+from addon_operator.modules.catalog import Module
 from addon_operator.settings import Settings
 
 CREATED_BY = "addon-operator.io/created-by"
@@ -191,7 +191,7 @@ class Crds:
             f"{spec['group']}/{served[0]['name']}", spec["names"]["kind"], spec["names"]["plural"], False
         )
         try:
-            listing = await self._api.impatient(30).request("GET", Query(resource).path, params={"limit": "1"})
+            listing = await self._api.single_attempt(30).request("GET", Query(resource).path, params={"limit": "1"})
         except ApiError as error:
             log.warn(f"CRD {name} stays, as its objects cannot be listed", error=str(error))
             return

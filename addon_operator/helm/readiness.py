@@ -102,9 +102,9 @@ async def _clues(api: Api, ref: Ref, live: Json, since: str) -> list[str]:
     parts, events = [], []
     with suppress(ApiError):
         for resource in kinds:
-            parts += await api.impatient().list(Query(resource, ref.namespace, selector))
+            parts += await api.single_attempt().list(Query(resource, ref.namespace, selector))
     with suppress(ApiError):
-        events = await api.impatient().list(Query(EVENTS, ref.namespace, fields="type=Warning"))
+        events = await api.single_attempt().list(Query(EVENTS, ref.namespace, fields="type=Warning"))
     return clues([live, *parts], events, since)[:20]
 
 

@@ -20,7 +20,7 @@ from addon_operator.helm import dependencies, manifests, text_blocks
 from addon_operator.helm.charts import Chart, read_module_chart, whole_lines
 from addon_operator.helm.manifests import MAINTENANCE, Stamp, Stamped
 from addon_operator.helm.program import Helm, HelmFailed
-from addon_operator.modules.discovery import Module
+from addon_operator.modules.catalog import Module
 from addon_operator.settings import Settings
 
 if TYPE_CHECKING:  # the client takes longer to import than an offline render takes to run

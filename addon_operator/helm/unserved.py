@@ -29,7 +29,7 @@ async def _is_gone(api: Api, served: Served, version: str, kind: str) -> bool:
     if served.find(kind, version):
         return False
     try:
-        listing = await api.impatient().request("GET", f"/{'apis' if '/' in version else 'api'}/{version}")
+        listing = await api.single_attempt().request("GET", f"/{'apis' if '/' in version else 'api'}/{version}")
     except ApiError as error:
         return error.status == 404
     return all(resource["kind"] != kind for resource in listing.get("resources") or ())

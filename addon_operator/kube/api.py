@@ -58,7 +58,7 @@ class Api:
         """The same connection under a rate limit of its own; 0 is none."""
         return replace(self, transport=self.transport.limited(qps, burst, deadline))
 
-    def impatient(self, deadline: float = 5) -> "Api":
+    def single_attempt(self, deadline: float = 5) -> "Api":
         """The same connection, with one short attempt for each request."""
         return replace(self, transport=replace(self.transport, bucket=None, deadline=deadline, patience=0))
 

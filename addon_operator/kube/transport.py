@@ -28,11 +28,11 @@ class ApiError(OperatorError):
         self.status, self.retry_after, self.reason = status, retry_after, reason
 
     @property
-    def may_pass(self) -> bool:
-        return may_pass(self.status)
+    def is_transient(self) -> bool:
+        return is_transient(self.status)
 
 
-def may_pass(status: int) -> bool:
+def is_transient(status: int) -> bool:
     return status in (0, 401, 408, 429) or status >= 500
 
 
@@ -60,14 +60,14 @@ def delays(first: float = 0.2, longest: float = 8) -> Iterator[float]:
         first = min(first * 2, longest)
 
 
-async def persist(action: Callable[[], Awaitable[T]]) -> T:
+async def retry_forever(action: Callable[[], Awaitable[T]]) -> T:
     """Repeat `action` for as long as the API server is away, for steps that have no queue to retry them."""
     pauses = delays(1)
     while True:
         try:
             return await action()
         except ApiError as error:
-            if not error.may_pass:
+            if not error.is_transient:
                 raise
             await asyncio.sleep(max(next(pauses), error.retry_after))
 
@@ -120,7 +120,7 @@ class Transport:
                 async with self.open(method, path, params, headers, self.deadline, data) as reply:
                     return parse(await reply.read(), f"{method} {path}")
             except ApiError as error:
-                if not error.may_pass:
+                if not error.is_transient:
                     raise
                 self.observer.retrying(error)
                 pause = max(next(pauses), error.retry_after)

@@ -142,7 +142,7 @@ class _Watch:
         self._api.transport.observer.watch_failed(str(self._query), kind, error)
         may_only_list = status in (403, 405) and self._version is not None
         # A server that was restored from a backup is behind us, and says so with a 504.
-        if not isinstance(error, ApiError) or not error.may_pass or "Too large resource version" in str(error):
+        if not isinstance(error, ApiError) or not error.is_transient or "Too large resource version" in str(error):
             self._version = None
         if status != 410:
             # One that is still listing by itself has failures of its own.

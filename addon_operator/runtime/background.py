@@ -39,7 +39,7 @@ async def _restarting(name: str, work: Callable[[], Awaitable[None]]) -> None:
         except Exception as error:
             if time.monotonic() - began > 60:
                 pauses = delays(0.5, 15)
-            passing = isinstance(error, ApiError) and error.may_pass  # the client has told of it already
+            passing = isinstance(error, ApiError) and error.is_transient  # the client has told of it already
             log.log("debug" if passing else "error", f"{name} failed, and starts again", error=describe(error))
             await asyncio.sleep(max(next(pauses), error.retry_after if isinstance(error, ApiError) else 0))
 

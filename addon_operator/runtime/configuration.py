@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from addon_operator import logs
-from addon_operator.config import signals
-from addon_operator.config.store import MODULE_CONFIGS, Access, Store, Stored
+from addon_operator.config import watch as signals
+from addon_operator.config.store import MODULE_CONFIGS, Access, ConfigObjects, Store
 from addon_operator.documents.jsonio import Json, same
 from addon_operator.errors import OperatorError
 from addon_operator.kube.api import ApiError, Resource
@@ -32,7 +32,7 @@ class Configuration:
     """`edited` is told of users' edits, with the sections whose config values or maintenance changed."""
 
     def __init__(self, services: Services, edited: Callable[[set[str]], None], read: Callable[[], None]) -> None:
-        self.store, self.stored = Store(services.api, services.settings), Stored()
+        self.store, self.stored = Store(services.api, services.settings), ConfigObjects()
         self.sections: dict[str, SectionConfig] = {}
         self.log_events = False
         self._services, self._edited, self._read = services, edited, read
@@ -134,7 +134,7 @@ class Configuration:
             stored = await self.store.write(stored, source, name, key, changes[source])
         await self._take(stored, by_user=False)
 
-    async def _take(self, stored: Stored, *, by_user: bool = True) -> bool:
+    async def _take(self, stored: ConfigObjects, *, by_user: bool = True) -> bool:
         values = self._services.values
         resolved = await asyncio.to_thread(resolve, stored.sources, dict(values.sections), self.sections)
         self._warn([*resolved.warnings, *self._about_access(stored)])
@@ -165,7 +165,7 @@ class Configuration:
         module = None if name == GLOBAL else name
         log.error(f"Config values of {name} are invalid; {outcome}", module=module, error=configured.problem)
 
-    def _about_access(self, stored: Stored) -> list[str]:
+    def _about_access(self, stored: ConfigObjects) -> list[str]:
         name = self._services.settings.config_map
         kept = {CONFIG_MAP: stored.config_map, SECRET: stored.secret, MODULE_CONFIG: stored.orphaned_specs}
         titles = {CONFIG_MAP: f"ConfigMap {name}", SECRET: f"Secret {name}", MODULE_CONFIG: "ModuleConfig"}

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from addon_operator import logs
 from addon_operator.errors import OperatorError, describe
+from addon_operator.modules.enabling import EnabledState, Enablement, after_script
 from addon_operator.runtime.causes import STARTUP, Cause
-from addon_operator.runtime.enabling import Standing, Verdict, after_script
 from addon_operator.runtime.lanes import Lanes
 from addon_operator.runtime.plan import ALONE, Progress, Step, is_settled, retry_delay, unmet_requirement
 from addon_operator.runtime.scripts import Scripts
@@ -261,9 +261,11 @@ class Converger:
             await self._world.perform(m, step, cause)
             return
         said = await self.scripts.ask_again(m.module)
-        verdict = after_script(Verdict(Standing.ENABLED), said)
+        verdict = after_script(Enablement(EnabledState.ENABLED), said)
         settled = not self.undecided() and self._verdicts.apply_alone(m, verdict)
-        if not settled and (verdict != m.verdict or verdict.standing is Standing.VETOED or self._deciding):
+        if not settled and (
+            verdict != m.verdict or verdict.standing is EnabledState.SCRIPT_SAID_NO_ONCE or self._deciding
+        ):
             self._decide_late()
         if said and said.enabled is None:
             raise OperatorError(said.reason)

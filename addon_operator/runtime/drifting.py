@@ -62,7 +62,7 @@ class Drift:
             else:
                 self.standing.pop(ref, None)
         except ApiError as error:
-            if error.may_pass:
+            if error.is_transient:
                 raise
             if error.status in (404, 409):  # it has changed again, which the watch will tell
                 return False

@@ -16,10 +16,10 @@ from addon_operator.hooks.loading import Hook
 from addon_operator.hooks.outputs.operations import apply_operations
 from addon_operator.hooks.outputs.parse import HookOutputs, parse_outputs, patch_values, source_of
 from addon_operator.hooks.snapshots import Snapshot
-from addon_operator.modules.discovery import Module
+from addon_operator.modules.catalog import Module
+from addon_operator.modules.enabling import ScriptAnswer
 from addon_operator.runtime.causes import Cause, new_id
 from addon_operator.runtime.configuration import Configuration
-from addon_operator.runtime.enabling import Said
 from addon_operator.runtime.services import Services
 from addon_operator.values.keys import GLOBAL
 from addon_operator.values.view import Files
@@ -124,7 +124,7 @@ class Runner:
             self._react(call, changed)
         return configured or changed.own or changed.public
 
-    async def run_script(self, module: Module, files: Files) -> Said:
+    async def run_script(self, module: Module, files: Files) -> ScriptAnswer:
         assert module.script
         with logs.fields({"module": module.name, "hook": "enabled", "binding": "enabled", "path": str(module.script)}):
             try:
@@ -133,9 +133,9 @@ class Runner:
             except (OperatorError, OSError) as error:
                 self.services.metrics.count("modules_discover_errors_total")
                 log.error("The enabled script failed, so the module is left as it is", error=describe(error))
-                return Said(None, describe(error))
+                return ScriptAnswer(None, describe(error))
         self._note_usage("module_hook", (module.name, "enabled", "enabled", MAIN_QUEUE, ""), answer.usage)
-        return Said(answer.enabled, "" if answer.enabled else answer.reason)
+        return ScriptAnswer(answer.enabled, "" if answer.enabled else answer.reason)
 
     def _note_usage(self, prefix: str, labels: tuple[str, ...], usage: resource.struct_rusage) -> None:
         metrics = self.services.metrics

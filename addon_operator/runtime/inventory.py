@@ -9,7 +9,7 @@ from addon_operator.config.store import ALLOW_DISABLING
 from addon_operator.errors import describe
 from addon_operator.helm.records import CONFIRM_DISABLING, TAKEN_OVER, Record
 from addon_operator.helm.rendering import Place
-from addon_operator.modules.discovery import Catalog, Module
+from addon_operator.modules.catalog import Catalog, Module
 from addon_operator.runtime.services import Services
 
 PURGE_PATIENCE_SECONDS = 30  # then modules start, although an uninstall is still waiting for its chart's hooks

@@ -7,8 +7,8 @@ from functools import partial
 
 from addon_operator import logs
 from addon_operator.errors import describe
+from addon_operator.modules.enabling import EnabledState, Enablement
 from addon_operator.runtime.causes import STARTUP, Cause, new_id
-from addon_operator.runtime.enabling import Standing, Verdict
 from addon_operator.runtime.plan import ALONE, Progress, Step, next_steps, retry_delay
 
 TASK_TYPES = {
@@ -63,16 +63,20 @@ class Lanes:
             m.retry_at = 0
             self.poke()
 
-    def set_verdict(self, m: Progress, verdict: Verdict) -> None:
+    def set_verdict(self, m: Progress, verdict: Enablement) -> None:
         before, m.verdict = m.verdict, verdict
         if verdict.standing is before.standing:
-            if verdict.standing in (Standing.VETOED, Standing.UNDECIDED):
+            if verdict.standing in (EnabledState.SCRIPT_SAID_NO_ONCE, EnabledState.UNDECIDED):
                 m.due = m.due or self.converge  # what it said at its turn may have been overtaken by new values
             return
-        confirmed = before.standing is Standing.VETOED and verdict.standing is Standing.DISABLED and verdict.by_script
+        confirmed = (
+            before.standing is EnabledState.SCRIPT_SAID_NO_ONCE
+            and verdict.standing is EnabledState.DISABLED
+            and verdict.by_script
+        )
         if not confirmed:
             m.due, m.tried, m.succeeded = self.converge, 0, 0
-        if not (m.failures and verdict.standing is Standing.UNDECIDED):
+        if not (m.failures and verdict.standing is EnabledState.UNDECIDED):
             m.failures, m.error, m.retry_at = 0, "", 0
 
     def interrupt(self, m: Progress) -> None:

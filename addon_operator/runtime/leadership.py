@@ -30,7 +30,7 @@ class Election:
     def __init__(self, api: Api, settings: Settings) -> None:
         self.identity = f"{settings.pod}.{re.sub('[.:]', '-', settings.listen_address)}.{settings.namespace}.pod"
         self.is_leader = False
-        self._api, self._namespace = api.impatient(), settings.namespace
+        self._api, self._namespace = api.single_attempt(), settings.namespace
         self._loop, self._news = asyncio.get_running_loop(), asyncio.Event()
         self._watches = Watches(api)
         query = Query(LEASES, settings.namespace, fields=f"metadata.name={LEASE}")
@@ -66,16 +66,16 @@ class Election:
         while True:
             if self.leader not in ("", self.identity):
                 if told != self.leader:
-                    log.info(f"Standing by; the leader is {(told := self.leader)}")
+                    log.info(f"EnabledState by; the leader is {(told := self.leader)}")
                 await wait_and_clear(self._news, self._expires_at - self._loop.time())
                 continue
             try:
                 if await self._claim():
                     break
             except ApiError as error:
-                if not error.may_pass and error.status != 409:
+                if not error.is_transient and error.status != 409:
                     raise OperatorError(f"cannot take the Lease {self._namespace}/{LEASE}: {error}") from None
-                await asyncio.sleep(max(error.retry_after, RETRY_SECONDS if error.may_pass else 0.1))
+                await asyncio.sleep(max(error.retry_after, RETRY_SECONDS if error.is_transient else 0.1))
         self.is_leader = True
         log.info(f"This is the leader now: {self.identity}")
 
@@ -137,7 +137,7 @@ class Election:
         await self._watches.close()
         if self.is_leader:
             with suppress(ApiError):
-                await self._api.impatient(3).update(LEASES, self._namespace, LEASE, vacate)
+                await self._api.single_attempt(3).update(LEASES, self._namespace, LEASE, vacate)
 
 
 def _holder(lease: Json) -> str:

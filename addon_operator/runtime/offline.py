@@ -12,8 +12,8 @@ from addon_operator.filters.pool import Filters
 from addon_operator.helm.manifests import Stamped
 from addon_operator.helm.program import Helm
 from addon_operator.helm.rendering import Place, Renderer
-from addon_operator.modules.discovery import Catalog, Module, discover
-from addon_operator.runtime.enabling import by_flags
+from addon_operator.modules.catalog import Catalog, Module, discover
+from addon_operator.modules.enabling import by_flags
 from addon_operator.settings import Settings, user_cache
 from addon_operator.values.config_layers import Sources, resolve
 from addon_operator.values.overrides import Overrides

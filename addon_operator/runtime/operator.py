@@ -10,13 +10,13 @@ from addon_operator.documents.jsonio import same
 from addon_operator.errors import OperatorError
 from addon_operator.helm.crds import Shipped
 from addon_operator.kube.api import ApiError
-from addon_operator.kube.transport import persist
-from addon_operator.modules.discovery import Catalog, Module, discover
+from addon_operator.kube.transport import retry_forever
+from addon_operator.modules.catalog import Catalog, Module, discover
+from addon_operator.modules.enabling import Candidate, EnabledState, Enablement, ScriptAnswer, before_script
 from addon_operator.runtime.background import wait_and_clear
 from addon_operator.runtime.causes import Cause
 from addon_operator.runtime.configuration import Configuration
 from addon_operator.runtime.converge import Converger
-from addon_operator.runtime.enabling import Candidate, Said, Standing, Verdict, before_script
 from addon_operator.runtime.hook_runs import Call, Changed, Runner
 from addon_operator.runtime.hook_sets import HookSet
 from addon_operator.runtime.inventory import Inventory
@@ -30,7 +30,7 @@ from addon_operator.runtime.webhooks import Webhooks
 from addon_operator.values.keys import GLOBAL
 from addon_operator.values.view import Files
 
-_OFF = (Standing.DISABLED, Standing.LEFT)
+_OFF = (EnabledState.DISABLED, EnabledState.DISABLED_KEEP_RELEASE)
 
 log = logs.logger("operator")
 
@@ -88,12 +88,12 @@ class Operator:
         await _together(
             services.releases.renderer.helm.major(),
             self.global_hooks.load(),
-            persist(self._read_version),
-            persist(partial(self.inventory.survey, catalog)),
+            retry_forever(self._read_version),
+            retry_forever(partial(self.inventory.survey, catalog)),
         )
         self.take_catalog(catalog)
-        await persist(configuration.refresh)
-        await persist(partial(self.webhooks.start, self._may_serve_webhooks()))
+        await retry_forever(configuration.refresh)
+        await retry_forever(partial(self.webhooks.start, self._may_serve_webhooks()))
         if configuration.stored.config_map is None and not self.inventory.releases:
             await self._create_config_map()
         services.background.keep("Reading config values", partial(configuration.follow, restore_signal_handlers))
@@ -142,11 +142,11 @@ class Operator:
 
     async def _create_config_map(self) -> None:
         try:
-            await persist(self.configuration.store.create_config_map)
+            await retry_forever(self.configuration.store.create_config_map)
         except ApiError as error:
             name = f"{self.settings.namespace}/{self.settings.config_map}"
             raise OperatorError(f"cannot create ConfigMap {name}: {error}") from None
-        await persist(self.configuration.refresh)
+        await retry_forever(self.configuration.refresh)
 
     async def _wait_for_configuration(self) -> None:
         news = asyncio.Event()
@@ -241,7 +241,7 @@ class Operator:
     async def purge(self) -> None:
         await self.inventory.purge()
 
-    def judge(self, m: Progress, earlier: dict[str, tuple[Module, Verdict]]) -> Verdict:
+    def judge(self, m: Progress, earlier: dict[str, tuple[Module, Enablement]]) -> Enablement:
         if (configured := self.configuration.sections.get(m.name)) is None:
             return m.verdict  # a reload has just added it
         from_go = any(record.from_go for record in self.inventory.records_of(m.name))
@@ -251,7 +251,7 @@ class Operator:
     def script_files(self, module: Module, enabled: list[str]) -> Files:
         return self.values.view(module.name, enabled).files(enabled)
 
-    async def run_script(self, module: Module, files: Files) -> Said:
+    async def run_script(self, module: Module, files: Files) -> ScriptAnswer:
         return await self.runner.run_script(module, files)
 
     def confirmation_missing(self, m: Progress) -> str:

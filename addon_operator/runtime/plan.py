@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import groupby
 
-from addon_operator.modules.discovery import Module
-from addon_operator.runtime.enabling import Standing, Verdict
+from addon_operator.modules.catalog import Module
+from addon_operator.modules.enabling import EnabledState, Enablement
 
 ALONE = 0  # due by itself, outside any converge and its order
 
 # Looking up an enum's member is slow, and the plan asks about every module after every step.
-_ENABLED, _DISABLED = Standing.ENABLED, Standing.DISABLED
+_ENABLED, _DISABLED = EnabledState.ENABLED, EnabledState.DISABLED
 
 
 class Step(Enum):
@@ -30,7 +30,7 @@ class Step(Enum):
 @dataclass(eq=False)
 class Progress:
     module: Module
-    verdict: Verdict = field(default_factory=lambda: Verdict(Standing.WAITING, "the operator is starting"))
+    verdict: Enablement = field(default_factory=lambda: Enablement(EnabledState.WAITING, "the operator is starting"))
     present: bool = False  # it has a release, or its hooks have started
     kept_because: str = ""  # why it may not be uninstalled yet, though it is disabled
     prepared: bool = False
@@ -106,7 +106,7 @@ def _turns(modules: Modules, passed: float) -> Iterator[tuple[Progress, Step]]:
 def _passed(m: Progress, waits_for_requirement: bool) -> float:
     """The last converge in which later orders need not wait for this module."""
     standing, critical = m.verdict.standing, m.module.definition.critical
-    if standing in (Standing.INVALID, Standing.WAITING):
+    if standing in (EnabledState.INVALID, EnabledState.WAITING):
         return 0 if critical else math.inf
     if not (m.enabled or m.to_be_asked) or m.leaving:
         return math.inf
@@ -139,7 +139,12 @@ def _still_needs(m: Progress) -> list[str]:
 
 def is_settled(m: Progress, modules: Modules, converge: int) -> bool:
     """Whether the module has done its part in a converge. `afterAll` and readiness wait for all to."""
-    if m.verdict.standing in (Standing.INVALID, Standing.WAITING, Standing.UNDECIDED, Standing.VETOED):
+    if m.verdict.standing in (
+        EnabledState.INVALID,
+        EnabledState.WAITING,
+        EnabledState.UNDECIDED,
+        EnabledState.SCRIPT_SAID_NO_ONCE,
+    ):
         return False
     if m.leaving:
         return bool(dependents_in_the_way(m, modules))

@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-from addon_operator.modules.discovery import discover
+from addon_operator.modules.catalog import discover
 from addon_operator.runtime.causes import Cause
 from addon_operator.runtime.operator import Operator
 

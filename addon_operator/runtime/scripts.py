@@ -5,8 +5,8 @@ import contextvars
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
-from addon_operator.modules.discovery import Module
-from addon_operator.runtime.enabling import Said
+from addon_operator.modules.catalog import Module
+from addon_operator.modules.enabling import ScriptAnswer
 from addon_operator.values.view import Files
 
 PATIENCE_SECONDS = 5
@@ -15,7 +15,7 @@ PATIENCE_SECONDS = 5
 @dataclass
 class _Record:
     files: Files = (b"", b"")
-    said: Said | None = None
+    said: ScriptAnswer | None = None
     round: int = -1
     wanted_round: int = 0  # outlives the patience of whoever asked for it
     running: asyncio.Task[None] | None = None
@@ -27,7 +27,9 @@ class _Record:
 class Scripts:
     """`run` never raises: a failure is an answer too. `answered_late` is called when a slow script has answered."""
 
-    def __init__(self, run: Callable[[Module, Files], Awaitable[Said]], answered_late: Callable[[], None]) -> None:
+    def __init__(
+        self, run: Callable[[Module, Files], Awaitable[ScriptAnswer]], answered_late: Callable[[], None]
+    ) -> None:
         self._run, self._answered_late = run, answered_late
         self._records: dict[str, _Record] = {}
         self._round = 0
@@ -40,7 +42,7 @@ class Scripts:
         if (record := self._records.pop(name, None)) and record.running:
             record.running.cancel()
 
-    async def answer(self, module: Module, files: Files, *, thorough: bool) -> Said | None:
+    async def answer(self, module: Module, files: Files, *, thorough: bool) -> ScriptAnswer | None:
         """A script that takes long goes on by itself, and meanwhile its last answer stands."""
         record = self._records.setdefault(module.name, _Record())
         loop = asyncio.get_running_loop()
@@ -73,7 +75,7 @@ class Scripts:
         if record.abandoned:
             self._answered_late()
 
-    async def ask_again(self, module: Module) -> Said | None:
+    async def ask_again(self, module: Module) -> ScriptAnswer | None:
         """At the module's turn, with the same files as before. A first `false` after a failure is not a second."""
         record = self._records.setdefault(module.name, _Record())
         waited = record.lock.locked()

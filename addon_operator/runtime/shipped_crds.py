@@ -11,7 +11,7 @@ from addon_operator.errors import OperatorError, describe
 from addon_operator.helm.crds import Shipped, crd_files, has_crds, parse_crds
 from addon_operator.helm.rendering import Inputs
 from addon_operator.hooks.config.bindings import Kubernetes
-from addon_operator.modules.discovery import Module
+from addon_operator.modules.catalog import Module
 from addon_operator.runtime.services import Services
 
 _EARLY_KIND = "ConversionWebhook"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from addon_operator import logs
-from addon_operator.runtime.enabling import Standing
+from addon_operator.modules.enabling import EnabledState
 from addon_operator.runtime.lifecycle import Lifecycle
 from addon_operator.runtime.operator import Operator
 from addon_operator.runtime.plan import (
@@ -55,11 +55,11 @@ def status_of(operator: Operator, life: Lifecycle) -> Status:
 def _phase(operator: Operator, life: Lifecycle) -> tuple[Phase, str]:
     m, modules = life.m, operator.converger.modules
     standing, reason = m.verdict.standing, m.verdict.reason
-    if standing is Standing.INVALID or m.error:
+    if standing is EnabledState.INVALID or m.error:
         return "Failed", m.error or reason
-    if standing is Standing.UNDECIDED:
+    if standing is EnabledState.UNDECIDED:
         return "Running" if reason.endswith("is running") else "Failed", reason
-    if standing is Standing.WAITING:
+    if standing is EnabledState.WAITING:
         configured = operator.configuration.sections.get(m.name)
         undecided = not m.module.problems and not (configured and configured.problem) and not operator.values.enabled
         return "Waiting", (undecided and trouble(operator)) or reason
@@ -86,7 +86,7 @@ def _phase_when_off(m: Progress, modules: Modules) -> tuple[Phase, str]:
         return "Disabled", f"{reason}; it is removed after {', '.join(other.name for other in dependents)}"
     if m.leaving or m.step is Step.DELETE:
         return "Running", f"being removed: {reason}"
-    if m.verdict.standing is Standing.LEFT:
+    if m.verdict.standing is EnabledState.DISABLED_KEEP_RELEASE:
         return "Disabled", f"{reason}; its release is left as it is"
     return "Disabled", "; ".join(filter(None, (reason, m.kept_because)))
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from addon_operator import logs
-from addon_operator.modules.discovery import Module
-from addon_operator.runtime.enabling import Standing, Verdict, after_script, counts_as_enabled
+from addon_operator.modules.catalog import Module
+from addon_operator.modules.enabling import EnabledState, Enablement, after_script, counts_as_enabled
 from addon_operator.runtime.lanes import Lanes
 from addon_operator.runtime.plan import Progress, Step
 from addon_operator.runtime.scripts import Scripts
@@ -19,10 +19,10 @@ class Verdicts:
         self._world, self._lanes, self._scripts, self._modules = world, lanes, scripts, lanes.modules
         self._converged = False
 
-    async def gather(self, *, thorough: bool, stop: Callable[[], bool] = bool) -> dict[Progress, Verdict] | None:
+    async def gather(self, *, thorough: bool, stop: Callable[[], bool] = bool) -> dict[Progress, Enablement] | None:
         """Changes nothing. Returns None as soon as `stop` says so."""
-        earlier: dict[str, tuple[Module, Verdict]] = {}
-        verdicts: dict[Progress, Verdict] = {}
+        earlier: dict[str, tuple[Module, Enablement]] = {}
+        verdicts: dict[Progress, Enablement] = {}
         enabled: list[str] = []
         for m in list(self._modules.values()):
             verdict = self._world.judge(m, earlier)
@@ -38,7 +38,7 @@ class Verdicts:
                 enabled.append(m.name)
         return verdicts
 
-    def apply(self, verdicts: dict[Progress, Verdict]) -> set[str]:
+    def apply(self, verdicts: dict[Progress, Enablement]) -> set[str]:
         """Returns the modules that entered or left the enabled set."""
         for m, verdict in verdicts.items():
             if verdict != m.verdict:
@@ -52,9 +52,12 @@ class Verdicts:
         self._world.decided(self.enabled)
         return {*before} ^ {*self.enabled}
 
-    def apply_alone(self, m: Progress, verdict: Verdict) -> bool:
+    def apply_alone(self, m: Progress, verdict: Enablement) -> bool:
         """Only the usual second `false`, which concerns no other module. Judging all for each would be quadratic."""
-        if m.present or (m.verdict.standing, verdict.standing) != (Standing.VETOED, Standing.DISABLED):
+        if m.present or (m.verdict.standing, verdict.standing) != (
+            EnabledState.SCRIPT_SAID_NO_ONCE,
+            EnabledState.DISABLED,
+        ):
             return False
         if any(r.name == m.name for other in self._modules.values() for r in other.module.definition.requires):
             return False
@@ -69,7 +72,7 @@ class Verdicts:
 
     def _release_disabled(self) -> None:
         for m in self._modules.values():
-            if m.verdict.standing is Standing.DISABLED:
+            if m.verdict.standing is EnabledState.DISABLED:
                 self._release(m)
 
     def _release(self, m: Progress) -> None:
@@ -87,12 +90,12 @@ class Verdicts:
             self._world.dismiss(m)
 
 
-def _announce(m: Progress, verdict: Verdict) -> None:
+def _announce(m: Progress, verdict: Enablement) -> None:
     if verdict.warning and verdict.warning != m.verdict.warning:
         log.warn(f"Module {m.name}: {verdict.warning}", module=m.name)
-    if verdict.standing is Standing.INVALID:
+    if verdict.standing is EnabledState.INVALID:
         log.error("Module is invalid, and is left as it is", module=m.name, error=verdict.reason)
-    elif verdict.standing is Standing.ENABLED:
+    elif verdict.standing is EnabledState.ENABLED:
         log.info("Module is enabled", module=m.name)
-    elif verdict.reason != m.verdict.reason and verdict.standing is not Standing.UNDECIDED:
+    elif verdict.reason != m.verdict.reason and verdict.standing is not EnabledState.UNDECIDED:
         log.info(f"Module does not run: {verdict.reason}", module=m.name)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from addon_operator.modules.discovery import Module
+from addon_operator.modules.catalog import Module
+from addon_operator.modules.enabling import Enablement, ScriptAnswer
 from addon_operator.runtime.causes import Cause
-from addon_operator.runtime.enabling import Said, Verdict
 from addon_operator.runtime.plan import Progress, Step
 from addon_operator.values.view import Files
 
@@ -19,11 +19,11 @@ class World(Protocol):
 
     async def purge(self) -> None: ...
 
-    def judge(self, m: Progress, earlier: dict[str, tuple[Module, Verdict]]) -> Verdict: ...
+    def judge(self, m: Progress, earlier: dict[str, tuple[Module, Enablement]]) -> Enablement: ...
 
     def script_files(self, module: Module, enabled: list[str]) -> Files: ...
 
-    async def run_script(self, module: Module, files: Files) -> Said: ...
+    async def run_script(self, module: Module, files: Files) -> ScriptAnswer: ...
 
     def confirmation_missing(self, m: Progress) -> str:
         """Why the module may not be uninstalled, or nothing."""

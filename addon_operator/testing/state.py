@@ -11,7 +11,7 @@ from addon_operator.documents.merge import merge
 from addon_operator.errors import OperatorError
 from addon_operator.hooks.loading import Hook
 from addon_operator.hooks.outputs.parse import HookOutputs, patch_values
-from addon_operator.modules.discovery import discover
+from addon_operator.modules.catalog import discover
 from addon_operator.runtime import offline
 from addon_operator.sdk.changes import as_json, changes, pointer
 from addon_operator.settings import Settings, read_settings

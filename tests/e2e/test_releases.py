@@ -25,7 +25,7 @@ from addon_operator.helm.releases import Releases
 from addon_operator.helm.rendering import Place, Renderer
 from addon_operator.helm.rollback import RolledBack
 from addon_operator.kube.api import Connection, connect
-from addon_operator.modules.discovery import discover
+from addon_operator.modules.catalog import discover
 from addon_operator.settings import Settings
 from tests.harness import crd, until
 

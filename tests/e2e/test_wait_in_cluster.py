@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from addon_operator.kube.api import ApiError
-from addon_operator.kube.transport import persist
+from addon_operator.kube.transport import retry_forever
 from addon_operator.pod.cluster import verified_api
 from tests.harness import COMMAND, cli, crd, holds, until
 
@@ -195,4 +195,4 @@ async def test_in_a_pod_it_uses_the_mounted_account_and_follows_its_token(waiter
             await api.request("GET", "/api")
         (tmp_path / "token").write_text(waiter.token)
         async with asyncio.timeout(30):
-            assert (await persist(lambda: api.request("GET", "/api")))["versions"] == ["v1"]
+            assert (await retry_forever(lambda: api.request("GET", "/api")))["versions"] == ["v1"]

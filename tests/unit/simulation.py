@@ -13,13 +13,13 @@ from addon_operator.hooks.contexts import Context
 from addon_operator.hooks.execution import Program
 from addon_operator.hooks.loading import Hook
 from addon_operator.hooks.snapshots import Event
+from addon_operator.modules.catalog import Module
 from addon_operator.modules.definition import Definition, Requirement
-from addon_operator.modules.discovery import Module
+from addon_operator.modules.enabling import Candidate, ScriptAnswer, before_script
 from addon_operator.modules.ordering import in_running_order
 from addon_operator.modules.versions import Constraint
 from addon_operator.runtime.causes import Cause
 from addon_operator.runtime.converge import Converger
-from addon_operator.runtime.enabling import Candidate, Said, before_script
 from addon_operator.runtime.lanes import Abandoned
 from addon_operator.runtime.plan import Progress, Step
 from addon_operator.runtime.queues import Task
@@ -173,8 +173,8 @@ class World:
         try:
             await self.work(f"script {module.name}")
         except OSError as error:
-            return Said(None, str(error))
-        return Said(answer)
+            return ScriptAnswer(None, str(error))
+        return ScriptAnswer(answer)
 
     def confirmation_missing(self, m):
         return "it needs a confirmation" if m.name in self.unconfirmed else ""

@@ -6,7 +6,7 @@ import tarfile
 import pytest
 
 from addon_operator.errors import InvalidInput, OperatorError
-from addon_operator.modules.discovery import discover
+from addon_operator.modules.catalog import discover
 from addon_operator.modules.names import check_name, values_key
 from addon_operator.settings import Settings
 

@@ -1,6 +1,6 @@
 from asyncio import sleep
 
-from addon_operator.runtime.enabling import Said
+from addon_operator.modules.enabling import ScriptAnswer
 from addon_operator.runtime.scripts import PATIENCE_SECONDS, Scripts
 from tests.unit.simulation import module, now, virtual
 
@@ -15,7 +15,7 @@ class Script:
     async def run(self, module, files):
         self.runs += 1
         await sleep(self.seconds)
-        return Said(self.answers.pop(0))
+        return ScriptAnswer(self.answers.pop(0))
 
     def answer(self, files, thorough=False):
         return self.scripts.answer(APP, files, thorough=thorough)
@@ -24,20 +24,20 @@ class Script:
 @virtual
 async def test_a_script_runs_again_only_for_other_files_or_after_an_edit():
     script = Script(True, False, True)
-    assert [await script.answer(OLD), await script.answer(OLD, thorough=True)] == [Said(True)] * 2
-    assert await script.answer(NEW) == Said(False)
+    assert [await script.answer(OLD), await script.answer(OLD, thorough=True)] == [ScriptAnswer(True)] * 2
+    assert await script.answer(NEW) == ScriptAnswer(False)
     script.scripts.doubt_all()
-    assert await script.answer(NEW) == Said(False)
-    assert await script.answer(NEW, thorough=True) == Said(True)
+    assert await script.answer(NEW) == ScriptAnswer(False)
+    assert await script.answer(NEW, thorough=True) == ScriptAnswer(True)
 
 
 @virtual
 async def test_two_falses_count_only_in_a_row_and_for_the_same_files():
     script = Script(None, False, False, False)
     await script.answer(OLD)
-    assert await script.scripts.ask_again(APP) == Said(False)
-    assert await script.scripts.ask_again(APP) == Said(False, twice=True)
-    assert await script.answer(NEW) == Said(False)
+    assert await script.scripts.ask_again(APP) == ScriptAnswer(False)
+    assert await script.scripts.ask_again(APP) == ScriptAnswer(False, twice=True)
+    assert await script.answer(NEW) == ScriptAnswer(False)
 
 
 @virtual
@@ -46,11 +46,11 @@ async def test_a_slow_script_answers_later_and_its_old_false_uninstalls_nothing(
     await script.answer(OLD)
     await script.scripts.ask_again(APP)
     script.seconds = 60
-    assert await script.answer(NEW) == Said(False, twice=False)
+    assert await script.answer(NEW) == ScriptAnswer(False, twice=False)
     assert now() == 2 + PATIENCE_SECONDS
     await sleep(100)
     assert script.late == [62]
-    assert await script.answer(NEW) == Said(True)
+    assert await script.answer(NEW) == ScriptAnswer(True)
 
 
 @virtual
@@ -62,7 +62,7 @@ async def test_an_edit_during_a_slow_run_has_the_script_asked_again():
     assert await script.answer(OLD, thorough=True) is None
     await sleep(100)
     script.seconds = 1
-    assert await script.answer(OLD) == Said(False)
+    assert await script.answer(OLD) == ScriptAnswer(False)
 
 
 @virtual

@@ -2,16 +2,16 @@ import pytest
 
 from addon_operator.errors import InvalidInput
 from addon_operator.modules.definition import Definition, Requirement
-from addon_operator.modules.versions import Constraint
-from addon_operator.runtime.enabling import (
+from addon_operator.modules.enabling import (
     Candidate,
-    Said,
-    Standing,
-    Verdict,
+    EnabledState,
+    Enablement,
+    ScriptAnswer,
     after_script,
     before_script,
     counts_as_enabled,
 )
+from addon_operator.modules.versions import Constraint
 from addon_operator.values.config_layers import SectionConfig
 from tests.unit.simulation import EXTENDERS, module
 
@@ -35,7 +35,9 @@ def judge(module, config=None, *, earlier=None, extenders=EXTENDERS, usable=True
 )
 def test_the_last_flag_wins(common, own, dynamic, config, reason):
     verdict = judge(module("a", flag=common, own_flag=own), config, dynamic_flag=dynamic)
-    assert verdict == Verdict(Standing.DISABLED if reason else Standing.ENABLED, reason, explicit=config is False)
+    assert verdict == Enablement(
+        EnabledState.DISABLED if reason else EnabledState.ENABLED, reason, explicit=config is False
+    )
 
 
 def test_a_script_is_asked_only_if_the_flags_say_yes_and_it_is_an_extender():
@@ -48,11 +50,11 @@ def test_a_script_is_asked_only_if_the_flags_say_yes_and_it_is_an_extender():
 @pytest.mark.parametrize(
     ("said", "standing"),
     [
-        (None, Standing.UNDECIDED),
-        (Said(None, "exit 1"), Standing.UNDECIDED),
-        (Said(True), Standing.ENABLED),
-        (Said(False), Standing.VETOED),
-        (Said(False, twice=True), Standing.DISABLED),
+        (None, EnabledState.UNDECIDED),
+        (ScriptAnswer(None, "exit 1"), EnabledState.UNDECIDED),
+        (ScriptAnswer(True), EnabledState.ENABLED),
+        (ScriptAnswer(False), EnabledState.SCRIPT_SAID_NO_ONCE),
+        (ScriptAnswer(False, twice=True), EnabledState.DISABLED),
     ],
 )
 def test_only_a_scripts_second_false_disables(said, standing):
@@ -61,34 +63,34 @@ def test_only_a_scripts_second_false_disables(said, standing):
 
 def test_faults_in_files_or_configuration_never_disable():
     invalid = module("a", problems=(InvalidInput("values.yaml", "is not a map"),))
-    assert judge(invalid) == Verdict(Standing.INVALID, "values.yaml: is not a map")
-    assert judge(invalid, False).standing is Standing.LEFT
-    assert judge(module("a"), usable=False).standing is Standing.WAITING
-    assert judge(module("a"), False, usable=False).standing is Standing.LEFT
+    assert judge(invalid) == Enablement(EnabledState.INVALID, "values.yaml: is not a map")
+    assert judge(invalid, False).standing is EnabledState.DISABLED_KEEP_RELEASE
+    assert judge(module("a"), usable=False).standing is EnabledState.WAITING
+    assert judge(module("a"), False, usable=False).standing is EnabledState.DISABLED_KEEP_RELEASE
 
 
 def test_a_modules_own_flag_does_not_uninstall_the_go_operators_release():
     verdict = judge(module("a", own_flag=False), from_go=True)
-    assert verdict.standing is Standing.ENABLED
+    assert verdict.standing is EnabledState.ENABLED
     assert "own values.yaml is ignored" in verdict.warning
 
 
 @pytest.mark.parametrize(
     ("required", "dependent"),
     [
-        (Standing.ENABLED, Standing.ENABLED),
-        (Standing.DISABLED, Standing.DISABLED),
-        (Standing.VETOED, Standing.LEFT),
-        (Standing.LEFT, Standing.LEFT),
-        (Standing.UNDECIDED, Standing.WAITING),
-        (Standing.INVALID, Standing.WAITING),
+        (EnabledState.ENABLED, EnabledState.ENABLED),
+        (EnabledState.DISABLED, EnabledState.DISABLED),
+        (EnabledState.SCRIPT_SAID_NO_ONCE, EnabledState.DISABLED_KEEP_RELEASE),
+        (EnabledState.DISABLED_KEEP_RELEASE, EnabledState.DISABLED_KEEP_RELEASE),
+        (EnabledState.UNDECIDED, EnabledState.WAITING),
+        (EnabledState.INVALID, EnabledState.WAITING),
     ],
 )
 def test_a_dependent_follows_its_requirement(required, dependent):
-    earlier = {"a": (module("a"), Verdict(required))}
+    earlier = {"a": (module("a"), Enablement(required))}
     assert judge(module("b", requires=["a"]), earlier=earlier).standing is dependent
-    assert judge(module("b", requires=["a"]), earlier=earlier, from_go=True).standing is not Standing.DISABLED
-    assert judge(module("b", optional=["a"]), earlier=earlier).standing is Standing.ENABLED
+    assert judge(module("b", requires=["a"]), earlier=earlier, from_go=True).standing is not EnabledState.DISABLED
+    assert judge(module("b", optional=["a"]), earlier=earlier).standing is EnabledState.ENABLED
 
 
 @pytest.mark.parametrize(
@@ -99,12 +101,12 @@ def test_a_dependent_follows_its_requirement(required, dependent):
     ],
 )
 def test_a_wrong_version_leaves_the_release(definition, reason):
-    earlier = {"a": (module("a", version="1.0.0"), Verdict(Standing.ENABLED))}
+    earlier = {"a": (module("a", version="1.0.0"), Enablement(EnabledState.ENABLED))}
     verdict = judge(module("b", definition=definition), earlier=earlier)
-    assert verdict == Verdict(Standing.LEFT, f"/modules/b/module.yaml requires {reason}")
+    assert verdict == Enablement(EnabledState.DISABLED_KEEP_RELEASE, f"/modules/b/module.yaml requires {reason}")
 
 
 def test_a_module_in_doubt_counts_as_enabled_while_it_is_installed():
-    assert counts_as_enabled(Verdict(Standing.UNDECIDED), present=True)
-    assert not counts_as_enabled(Verdict(Standing.UNDECIDED), present=False)
-    assert not counts_as_enabled(Verdict(Standing.VETOED), present=True)
+    assert counts_as_enabled(Enablement(EnabledState.UNDECIDED), present=True)
+    assert not counts_as_enabled(Enablement(EnabledState.UNDECIDED), present=False)
+    assert not counts_as_enabled(Enablement(EnabledState.SCRIPT_SAID_NO_ONCE), present=True)

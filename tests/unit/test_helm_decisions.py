@@ -15,7 +15,7 @@ from addon_operator.helm.ignore import Ignore
 from addon_operator.helm.program import concurrency
 from addon_operator.helm.readiness import NotReady, clues, why_not_ready
 from addon_operator.helm.rendering import Inputs, Place
-from addon_operator.modules.discovery import discover
+from addon_operator.modules.catalog import discover
 from addon_operator.settings import Settings
 from tests.harness import crd
 

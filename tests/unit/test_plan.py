@@ -1,15 +1,15 @@
 import pytest
 
-from addon_operator.runtime.enabling import Standing, Verdict
+from addon_operator.modules.enabling import EnabledState, Enablement
 from addon_operator.runtime.plan import ALONE, Progress, Step, critical_in_the_way, is_settled, next_steps, retry_delay
 from tests.unit.simulation import module
 
-OFF = {"verdict": Verdict(Standing.DISABLED), "present": True}
+OFF = {"verdict": Enablement(EnabledState.DISABLED), "present": True}
 FAILED = {"failures": 1, "tried": 1, "retry_at": 10}
 
 
 def progress(module, **state):
-    return Progress(module, **{"verdict": Verdict(Standing.ENABLED), "prepared": True, "due": 1} | state)
+    return Progress(module, **{"verdict": Enablement(EnabledState.ENABLED), "prepared": True, "due": 1} | state)
 
 
 def by_name(*modules):
@@ -48,7 +48,7 @@ def test_a_retry_starts_when_its_time_has_come():
     assert steps(progress(module("a"), **FAILED), now=10) == ["RUN a"]
 
 
-@pytest.mark.parametrize("state", [FAILED, {"verdict": Verdict(Standing.INVALID)}])
+@pytest.mark.parametrize("state", [FAILED, {"verdict": Enablement(EnabledState.INVALID)}])
 def test_later_orders_wait_for_a_critical_module(state):
     a, b = progress(module("a", critical=True), **state), progress(module("b", 2))
     assert steps(a, b) == []
@@ -72,8 +72,8 @@ def test_a_required_module_stays_while_a_dependent_does():
     assert steps(a, progress(module("b", 2, optional=["a"]), present=True)) == ["DELETE a"]
 
 
-@pytest.mark.parametrize("standing", Standing)
+@pytest.mark.parametrize("standing", EnabledState)
 def test_only_a_disabled_module_is_deleted(standing):
-    m = progress(module("a"), verdict=Verdict(standing), present=True)
-    assert ("DELETE a" in steps(m)) == (standing is Standing.DISABLED)
-    assert is_settled(m, by_name(m), 1) == (standing is Standing.LEFT)
+    m = progress(module("a"), verdict=Enablement(standing), present=True)
+    assert ("DELETE a" in steps(m)) == (standing is EnabledState.DISABLED)
+    assert is_settled(m, by_name(m), 1) == (standing is EnabledState.DISABLED_KEEP_RELEASE)

@@ -9,7 +9,7 @@ import pytest
 
 from addon_operator import logs
 from addon_operator.hooks.config.bindings import Kubernetes
-from addon_operator.runtime.enabling import Standing
+from addon_operator.modules.enabling import EnabledState
 from addon_operator.runtime.lanes import Abandoned
 from addon_operator.runtime.plan import Step
 from addon_operator.runtime.queues import Queue, named_queue_delay
@@ -137,7 +137,7 @@ class UnrulyWorld(World):
                 self.check(passed, f"{m.name} runs before {other.name}")
 
     def uninstall(self, m):
-        self.check(m.verdict.standing is Standing.DISABLED, f"{m.name} is uninstalled while it is {m.verdict}")
+        self.check(m.verdict.standing is EnabledState.DISABLED, f"{m.name} is uninstalled while it is {m.verdict}")
         self.check(self.is_disabled(m.module), f"nothing disables {m.name}")
         self.check(m.name not in self.unconfirmed, f"{m.name} is uninstalled with no confirmation")
         self.check(not self.dependents(m.name) & self.releases.keys(), f"{m.name} goes before its dependents")

@@ -10,7 +10,7 @@ import pytest
 from addon_operator.errors import OperatorError, describe
 from addon_operator.helm.charts import read_module_chart
 from addon_operator.helm.crds import read_crds
-from addon_operator.modules.discovery import discover
+from addon_operator.modules.catalog import discover
 from addon_operator.settings import Settings
 from tests.harness import Tree
 

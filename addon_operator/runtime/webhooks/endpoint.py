@@ -38,7 +38,7 @@ async def current_certificate(api: Api, settings: Settings, scratch: Path) -> Ce
     try:
         files = await certificates.kept_current(api, settings.namespace, secret, hosts)
     except ApiError as error:
-        if error.may_pass:
+        if error.is_transient:
             raise
         raise InvalidInput(f"Secret {secret}", f"cannot hold the webhooks' certificate: {error}") from None
     for name in ("tls.crt", "tls.key"):
@@ -55,6 +55,6 @@ async def label_this_pod(api: Api, settings: Settings) -> None:
             if (name := pod["metadata"]["name"]) != settings.pod:
                 await api.patch(PODS, settings.namespace, name, {"metadata": {"labels": {LEADER_LABEL: None}}})
     except ApiError as error:
-        if error.may_pass:
+        if error.is_transient:
             raise
         log.warn(f"The label {LEADER_LABEL} cannot be moved to this pod, so webhooks may fail", error=str(error))

@@ -153,7 +153,7 @@ class Webhooks:
         try:
             await self._write()
         except ApiError as error:
-            if error.may_pass:
+            if error.is_transient:
                 raise
             if "" not in self._warned:
                 log.warn("Not all webhooks can be registered", error=str(error))

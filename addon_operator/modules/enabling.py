@@ -5,24 +5,24 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
-from addon_operator.modules.discovery import Module
+from addon_operator.modules.catalog import Module
 from addon_operator.modules.names import values_key
 from addon_operator.values.config_layers import SectionConfig
 
 
-class Standing(Enum):
+class EnabledState(Enum):
     ENABLED = auto()
     DISABLED = auto()  # the only standing that ever leads to an uninstall
-    VETOED = auto()  # its script said false once, and is asked again when its order is reached
-    LEFT = auto()  # disabled, but its release is left as it is
+    SCRIPT_SAID_NO_ONCE = auto()  # its script said false once, and is asked again when its order is reached
+    DISABLED_KEEP_RELEASE = auto()  # disabled, but its release is left as it is
     UNDECIDED = auto()  # its script failed, or has not answered yet
     INVALID = auto()  # its own files are wrong
     WAITING = auto()  # for valid configuration, or for a requirement that is neither enabled nor disabled
 
 
 @dataclass(frozen=True)
-class Verdict:
-    standing: Standing
+class Enablement:
+    standing: EnabledState
     reason: str = ""
     explicit: bool = False  # a `false` in config values, which no hook can overrule later
     by_script: bool = False
@@ -36,7 +36,7 @@ class Flags(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Said:
+class ScriptAnswer:
     """A script's answer. `enabled` is None if it failed, and then `reason` is the error."""
 
     enabled: bool | None
@@ -68,10 +68,10 @@ def by_flags(
 
 def before_script(
     candidate: Candidate,
-    earlier: Mapping[str, tuple[Module, Verdict]],
+    earlier: Mapping[str, tuple[Module, Enablement]],
     extenders: Sequence[str],
     kubernetes: str,
-) -> Verdict:
+) -> Enablement:
     """All that does not take the script. If the result is enabled `by_script`, pass it on to `after_script`."""
     module, configured = candidate.module, candidate.configured
     flags = by_flags(module, candidate.dynamic_flag, configured.enabled, extenders)
@@ -83,35 +83,45 @@ def before_script(
     if module.problems:
         # With no flag anywhere, the one that enables it may be in the very file that cannot be read.
         surely_off = not flags.on and flags.source is not None
-        return Verdict(Standing.LEFT if surely_off else Standing.INVALID, "; ".join(map(str, module.problems)))
+        return Enablement(
+            EnabledState.DISABLED_KEEP_RELEASE if surely_off else EnabledState.INVALID,
+            "; ".join(map(str, module.problems)),
+        )
     if not configured.usable:
         surely_off = not flags.on and configured.flag_known
-        return Verdict(Standing.LEFT if surely_off else Standing.WAITING, configured.problem or "")
+        return Enablement(
+            EnabledState.DISABLED_KEEP_RELEASE if surely_off else EnabledState.WAITING, configured.problem or ""
+        )
     if not flags.on:
         return _switched_off(candidate, flags)
-    return _unmet_requirement(candidate, earlier, kubernetes) or Verdict(
-        Standing.ENABLED, by_script=flags.ask_script, warning=warning
+    return _unmet_requirement(candidate, earlier, kubernetes) or Enablement(
+        EnabledState.ENABLED, by_script=flags.ask_script, warning=warning
     )
 
 
-def _switched_off(candidate: Candidate, flags: Flags) -> Verdict:
+def _switched_off(candidate: Candidate, flags: Flags) -> Enablement:
     module = candidate.module
     flag = f"{module.key}Enabled"
     if flags.source is None and candidate.from_go and module.key != values_key(module.folder_name):
         reason = f"module.yaml renames its flag to {flag}, which is not set"
-        return Verdict(Standing.LEFT, reason, warning=f"its release stays, as the Go operator made it: {reason}")
+        return Enablement(
+            EnabledState.DISABLED_KEEP_RELEASE,
+            reason,
+            warning=f"its release stays, as the Go operator made it: {reason}",
+        )
     where = {"Static": "in values.yaml", "DynamicallyEnabled": "by a global hook", "KubeConfig": "in config values"}
     reason = f"{flag} is set to false {where[flags.source]}" if flags.source else f"{flag} is not set"
-    return Verdict(Standing.DISABLED, reason, explicit=flags.source == "KubeConfig")
+    return Enablement(EnabledState.DISABLED, reason, explicit=flags.source == "KubeConfig")
 
 
 def _unmet_requirement(
-    candidate: Candidate, earlier: Mapping[str, tuple[Module, Verdict]], kubernetes: str
-) -> Verdict | None:
+    candidate: Candidate, earlier: Mapping[str, tuple[Module, Enablement]], kubernetes: str
+) -> Enablement | None:
     definition, file = candidate.module.definition, candidate.module.path / "module.yaml"
     if definition.kubernetes and not definition.kubernetes.allows(kubernetes):
-        return Verdict(
-            Standing.LEFT, f"{file} requires Kubernetes {definition.kubernetes.text}, and this is {kubernetes}"
+        return Enablement(
+            EnabledState.DISABLED_KEEP_RELEASE,
+            f"{file} requires Kubernetes {definition.kubernetes.text}, and this is {kubernetes}",
         )
     found = []
     for requirement in definition.requires:
@@ -119,37 +129,50 @@ def _unmet_requirement(
             continue  # optional, or discovery would have made it a problem
         required, verdict = earlier[requirement.name]
         needs = f"{file} requires module {required.name}"
-        if verdict.standing is Standing.ENABLED:
+        if verdict.standing is EnabledState.ENABLED:
             if not requirement.constraint.allows(version := required.version or "0.0.0"):
-                found.append(Verdict(Standing.LEFT, f"{needs} {requirement.constraint.text}, which is at {version}"))
+                found.append(
+                    Enablement(
+                        EnabledState.DISABLED_KEEP_RELEASE,
+                        f"{needs} {requirement.constraint.text}, which is at {version}",
+                    )
+                )
         elif not requirement.optional:
             found.append(_follow(verdict, needs, candidate.from_go))
-    return min(found, key=lambda verdict: verdict.standing is not Standing.DISABLED, default=None)
+    return min(found, key=lambda verdict: verdict.standing is not EnabledState.DISABLED, default=None)
 
 
-def _follow(required: Verdict, needs: str, from_go: bool) -> Verdict:
-    if required.standing not in (Standing.DISABLED, Standing.VETOED, Standing.LEFT):
-        return Verdict(Standing.WAITING, f"{needs}, which cannot run")
+def _follow(required: Enablement, needs: str, from_go: bool) -> Enablement:
+    if required.standing not in (
+        EnabledState.DISABLED,
+        EnabledState.SCRIPT_SAID_NO_ONCE,
+        EnabledState.DISABLED_KEEP_RELEASE,
+    ):
+        return Enablement(EnabledState.WAITING, f"{needs}, which cannot run")
     reason = f"{needs}, which is disabled"
-    if required.standing is not Standing.DISABLED:
-        return Verdict(Standing.LEFT, reason)
+    if required.standing is not EnabledState.DISABLED:
+        return Enablement(EnabledState.DISABLED_KEEP_RELEASE, reason)
     if from_go:
-        return Verdict(Standing.LEFT, reason, warning=f"its release stays, as the Go operator made it: {reason}")
-    return Verdict(Standing.DISABLED, reason, explicit=required.explicit)
+        return Enablement(
+            EnabledState.DISABLED_KEEP_RELEASE,
+            reason,
+            warning=f"its release stays, as the Go operator made it: {reason}",
+        )
+    return Enablement(EnabledState.DISABLED, reason, explicit=required.explicit)
 
 
-def after_script(verdict: Verdict, said: Said | None) -> Verdict:
+def after_script(verdict: Enablement, said: ScriptAnswer | None) -> Enablement:
     if said is None:
-        return Verdict(Standing.UNDECIDED, "its enabled script is running", by_script=True)
+        return Enablement(EnabledState.UNDECIDED, "its enabled script is running", by_script=True)
     if said.enabled is None:
-        return Verdict(Standing.UNDECIDED, said.reason, by_script=True)
+        return Enablement(EnabledState.UNDECIDED, said.reason, by_script=True)
     if said.enabled:
         return verdict
     reason = f"its enabled script said false: {said.reason}".removesuffix(": ")
-    return Verdict(Standing.DISABLED if said.twice else Standing.VETOED, reason, by_script=True)
+    return Enablement(EnabledState.DISABLED if said.twice else EnabledState.SCRIPT_SAID_NO_ONCE, reason, by_script=True)
 
 
-def counts_as_enabled(verdict: Verdict, present: bool) -> bool:
+def counts_as_enabled(verdict: Enablement, present: bool) -> bool:
     """A module in doubt that is still installed stays in `enabledModules`, so that others do not react to a fault."""
-    in_doubt = verdict.standing in (Standing.UNDECIDED, Standing.INVALID, Standing.WAITING)
-    return verdict.standing is Standing.ENABLED or (in_doubt and present)
+    in_doubt = verdict.standing in (EnabledState.UNDECIDED, EnabledState.INVALID, EnabledState.WAITING)
+    return verdict.standing is EnabledState.ENABLED or (in_doubt and present)

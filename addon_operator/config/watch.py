@@ -13,7 +13,7 @@ from addon_operator.errors import OperatorError
 from addon_operator.imports import hiding
 from addon_operator.kube.api import Resource
 from addon_operator.kube.credentials import Credentials
-from addon_operator.kube.transport import DEADLINE_SECONDS, JSON, delays, may_pass, retry_after, status_of
+from addon_operator.kube.transport import DEADLINE_SECONDS, JSON, delays, is_transient, retry_after, status_of
 from addon_operator.kube.watches import SILENCE_SECONDS, STREAM_SECONDS
 from addon_operator.settings import Settings
 
@@ -52,7 +52,7 @@ class _Traffic:
         if (pause := self._not_before - time.monotonic()) > 0:
             await asyncio.sleep(pause)
         reply = await send(request)
-        if may_pass(status_of(reply)) or (reply.ok and reply.content_type != JSON):
+        if is_transient(status_of(reply)) or (reply.ok and reply.content_type != JSON):
             self._not_before = max(self._not_before, time.monotonic() + retry_after(reply))
             reply.close()
             raise aiohttp.ClientConnectionError(f"the server answered {reply.status} with {reply.content_type}")
