@@ -13,8 +13,8 @@ from addon_operator.authoring.lint_chart import lint_chart
 from addon_operator.authoring.lint_hooks import lint_hooks, lint_script
 from addon_operator.authoring.lint_values import lint_keys, lint_public, lint_static_values
 from addon_operator.errors import InvalidInput, OperatorError
-from addon_operator.helm.crds import read_crds
-from addon_operator.helm.rendering import Renderer
+from addon_operator.helm.chart.crd_files import read_crds
+from addon_operator.helm.render.renderer import Renderer
 from addon_operator.modules.catalog import Catalog, Module, discover
 from addon_operator.modules.loading import load_module
 from addon_operator.runtime import offline

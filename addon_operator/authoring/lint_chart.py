@@ -12,9 +12,10 @@ from addon_operator.authoring.findings import Finding, findings_of
 from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
-from addon_operator.helm.crds import read_crds
+from addon_operator.helm.chart.crd_files import read_crds
 from addon_operator.helm.program import HelmFailed
-from addon_operator.helm.rendering import Inputs, Place, Renderer
+from addon_operator.helm.render.inputs import Inputs, ReleaseKey
+from addon_operator.helm.render.renderer import Renderer
 from addon_operator.hooks.discovery import find_hook_files
 from addon_operator.modules.catalog import Module
 from addon_operator.runtime import offline
@@ -37,7 +38,7 @@ async def lint_chart(
     for section in filter(None, (view.global_section, view.own)):
         for schema in filter(None, (section.schemas.config, section.schemas.values)):
             values[section.key] = _with_examples(values[section.key], schema)
-    place = Place(module.definition.namespace or settings.namespace or offline.NAMESPACE, module.name)
+    place = ReleaseKey(module.definition.namespace or settings.namespace or offline.NAMESPACE, module.name)
     try:
         inputs = await renderer.inputs(module, values, list(enabled), place)
     except OperatorError as error:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json
 from addon_operator.helm.drift import content
-from addon_operator.helm.manifests import Ref, merge_patch, ref_of
+from addon_operator.helm.render.manifests import Ref, merge_patch, ref_of
 from addon_operator.kube.api import Api, UnknownKind
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from addon_operator import logs
 from addon_operator.documents.jsonio import Json, same
 from addon_operator.helm.drift import Difference, content, differences, is_respelling
-from addon_operator.helm.manifests import Ref
+from addon_operator.helm.render.manifests import Ref
 from addon_operator.kube.api import JSON_PATCH, ApiError, Resource
 from addon_operator.runtime.plan import Progress
 from addon_operator.runtime.services import Services

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from addon_operator import logs
-from addon_operator.helm.attempt import Deployed
-from addon_operator.helm.manifests import Ref, ref_of
+from addon_operator.helm.release.attempt import Deployed
+from addon_operator.helm.render.manifests import Ref, ref_of
 from addon_operator.kube.api import ApiError, Query, Resource, UnknownKind
 from addon_operator.kube.mirror import Key, Mirror
 from addon_operator.kube.watches import POLL_SECONDS

@@ -6,11 +6,11 @@ from contextlib import contextmanager, suppress
 
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
-from addon_operator.helm.attempt import Deployed
-from addon_operator.helm.decision import is_paused
-from addon_operator.helm.readiness import Superseded
-from addon_operator.helm.records import Record
-from addon_operator.helm.rendering import Inputs, Place
+from addon_operator.helm.release.attempt import Deployed
+from addon_operator.helm.release.decision import is_paused
+from addon_operator.helm.release.records import Record
+from addon_operator.helm.release.wait import Superseded
+from addon_operator.helm.render.inputs import Inputs, ReleaseKey
 from addon_operator.runtime.causes import Cause
 from addon_operator.runtime.healing import Healer
 from addon_operator.runtime.inventory import Inventory
@@ -101,7 +101,7 @@ class HelmStep:
         elif self.deployed:
             await self._healer.follow(self.deployed)
 
-    async def uninstall(self, place: Place) -> None:
+    async def uninstall(self, place: ReleaseKey) -> None:
         with self._writing(), self._services.timeline.span(self._m.name, "helm", "uninstall"):
             await self._inventory.uninstall(place)
         self.deployed = None

@@ -7,8 +7,8 @@ from functools import partial
 from addon_operator import logs
 from addon_operator.config.store import ALLOW_DISABLING
 from addon_operator.errors import describe
-from addon_operator.helm.records import CONFIRM_DISABLING, TAKEN_OVER, Record
-from addon_operator.helm.rendering import Place
+from addon_operator.helm.release.records import CONFIRM_DISABLING, TAKEN_OVER, Record
+from addon_operator.helm.render.inputs import ReleaseKey
 from addon_operator.modules.catalog import Catalog, Module
 from addon_operator.runtime.services import Services
 
@@ -19,11 +19,11 @@ log = logs.logger("releases")
 
 class Inventory:
     def __init__(self, services: Services, allowed_to_disable: Callable[[], Collection[str]]) -> None:
-        self.releases: dict[Place, Record] = {}  # the last revision of each
+        self.releases: dict[ReleaseKey, Record] = {}  # the last revision of each
         self._services, self._allowed_to_disable = services, allowed_to_disable
-        self._places: dict[str, Place] = {}
-        self._former_places: dict[str, list[Place]] = {}
-        self._abandoned: dict[Place, str] = {}  # with the last reason to spare it
+        self._places: dict[str, ReleaseKey] = {}
+        self._former_places: dict[str, list[ReleaseKey]] = {}
+        self._abandoned: dict[ReleaseKey, str] = {}  # with the last reason to spare it
         self._purge_blocker: str | None = None
 
     async def survey(self, catalog: Catalog) -> None:
@@ -41,29 +41,29 @@ class Inventory:
             else:
                 self._abandoned[place] = ""
 
-    def _choose_place(self, module: Module, names: set[str]) -> Place:
+    def _choose_place(self, module: Module, names: set[str]) -> ReleaseKey:
         """The Go operator ignores module.yaml, so what it says must not move a release that the Go operator made."""
         own = self._services.settings.namespace
-        wanted = Place(module.definition.namespace or own, module.name)
+        wanted = ReleaseKey(module.definition.namespace or own, module.name)
         for name in (module.name, *({module.folder_name} - names)):
-            if (record := self.releases.get(Place(own, name))) and record.from_go:
+            if (record := self.releases.get(ReleaseKey(own, name))) and record.from_go:
                 if record.place != wanted:
                     stays = f"Release {record.place} stays where the Go operator made it, and not at {wanted}"
                     log.warn(f"{stays}; to move it, remove its label {TAKEN_OVER} and restart", module=module.name)
                 return record.place
         return wanted
 
-    def place_of(self, module: str) -> Place:
+    def place_of(self, module: str) -> ReleaseKey:
         return self._places[module]
 
-    def former_places(self, module: str) -> list[Place]:
+    def former_places(self, module: str) -> list[ReleaseKey]:
         return [place for place in self._former_places.get(module, ()) if place in self.releases]
 
     def records_of(self, module: str) -> list[Record]:
         places = [*self.former_places(module), self._places[module]]
         return [self.releases[place] for place in places if place in self.releases]
 
-    def note(self, place: Place, latest: Record | None) -> None:
+    def note(self, place: ReleaseKey, latest: Record | None) -> None:
         if latest and self._services.releases.records.is_ours(latest):
             self.releases[place] = latest
         else:
@@ -76,13 +76,13 @@ class Inventory:
             return ""
         return f"uninstalling it needs confirmation: add {name} to the ConfigMap's annotation {ALLOW_DISABLING}"
 
-    async def history(self, place: Place) -> list[Record]:
+    async def history(self, place: ReleaseKey) -> list[Record]:
         """As the cluster has it now; empty unless the release is ours."""
         history = await self._services.releases.records.history(place)
         self.note(place, history[-1] if history else None)
         return history if place in self.releases else []
 
-    async def uninstall(self, place: Place) -> None:
+    async def uninstall(self, place: ReleaseKey) -> None:
         if history := await self.history(place):
             await self._services.releases.uninstall(history)
             self.note(place, None)
@@ -102,12 +102,12 @@ class Inventory:
                 purging = self._services.background.keep("Purging", lambda: self._purge(doomed))
                 await asyncio.wait([purging], timeout=PURGE_PATIENCE_SECONDS)
 
-    def _why_spared(self, place: Place) -> str:
+    def _why_spared(self, place: ReleaseKey) -> str:
         if place.name == self._services.settings.helm_ignore_release:
             return "--helm-ignore-release names it"
         return self._purge_blocker or self.confirmation_missing(place.name, [self.releases[place]])
 
-    async def _purge(self, places: list[Place]) -> None:
+    async def _purge(self, places: list[ReleaseKey]) -> None:
         for place in places:
             log.info(f"Purging release {place}, which has no module")
             try:
@@ -116,6 +116,6 @@ class Inventory:
                 log.error(f"Release {place} could not be purged; trying again", error=describe(error))
                 self._services.background.keep(f"Purging release {place}", partial(self._purge_again, place))
 
-    async def _purge_again(self, place: Place) -> None:
+    async def _purge_again(self, place: ReleaseKey) -> None:
         if place not in self._places.values():  # a reload may have brought its module back
             await self.uninstall(place)

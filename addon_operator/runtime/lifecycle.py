@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from addon_operator import logs
 from addon_operator.documents.jsonio import same
 from addon_operator.errors import InvalidInput, OperatorError, describe
-from addon_operator.helm.crds import Shipped
+from addon_operator.helm.chart.crd_files import Shipped
 from addon_operator.runtime.causes import Cause
 from addon_operator.runtime.configuration import Configuration
 from addon_operator.runtime.converge import QUICK_REPEATS, Converger

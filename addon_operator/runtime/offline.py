@@ -9,9 +9,10 @@ from pathlib import Path
 from addon_operator.documents import yamlio
 from addon_operator.errors import InvalidInput, InvalidInputs, OperatorError
 from addon_operator.filters.pool import Filters
-from addon_operator.helm.manifests import Stamped
 from addon_operator.helm.program import Helm
-from addon_operator.helm.rendering import Place, Renderer
+from addon_operator.helm.render.inputs import ReleaseKey
+from addon_operator.helm.render.manifests import Manifest
+from addon_operator.helm.render.renderer import Renderer
 from addon_operator.modules.catalog import Catalog, Module, discover
 from addon_operator.modules.enabling import by_flags
 from addon_operator.settings import Settings, user_cache
@@ -83,11 +84,11 @@ async def render(
     overrides: Overrides | None = None,
     *,
     debug: bool = False,
-) -> Stamped:
+) -> Manifest:
     """Empty for a module without a chart. The values are not checked against their schema."""
     if not module.chart:
-        return Stamped("", [])
-    place = Place(module.definition.namespace or settings.namespace or NAMESPACE, module.name)
+        return Manifest("", [])
+    place = ReleaseKey(module.definition.namespace or settings.namespace or NAMESPACE, module.name)
     async with renderer(settings) as helm:
         inputs = await helm.inputs(module, (overrides or Overrides()).apply(view.for_helm()), list(enabled), place)
         return await helm.render(inputs, None, debug=debug)

@@ -8,7 +8,7 @@ from functools import partial
 from addon_operator import logs
 from addon_operator.documents.jsonio import same
 from addon_operator.errors import OperatorError
-from addon_operator.helm.crds import Shipped
+from addon_operator.helm.chart.crd_files import Shipped
 from addon_operator.kube.api import ApiError
 from addon_operator.kube.transport import retry_forever
 from addon_operator.modules.catalog import Catalog, Module, discover

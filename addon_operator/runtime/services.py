@@ -14,9 +14,9 @@ from addon_operator.errors import InvalidInput
 from addon_operator.filters.pool import Filters
 from addon_operator.helm.crds import Crds
 from addon_operator.helm.program import Helm
-from addon_operator.helm.records import Records
-from addon_operator.helm.releases import Releases
-from addon_operator.helm.rendering import Renderer
+from addon_operator.helm.release.reconcile import Releases
+from addon_operator.helm.release.records import Records
+from addon_operator.helm.render.renderer import Renderer
 from addon_operator.hooks.execution import Executor
 from addon_operator.hooks.loading import Loader
 from addon_operator.hooks.monitors import Sources

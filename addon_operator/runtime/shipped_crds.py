@@ -8,8 +8,8 @@ from contextlib import suppress
 from addon_operator import logs
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError, describe
-from addon_operator.helm.crds import Shipped, crd_files, has_crds, parse_crds
-from addon_operator.helm.rendering import Inputs
+from addon_operator.helm.chart.crd_files import Shipped, crd_files, has_crds, parse_crds
+from addon_operator.helm.render.inputs import Inputs
 from addon_operator.hooks.config.bindings import Kubernetes
 from addon_operator.modules.catalog import Module
 from addon_operator.runtime.services import Services

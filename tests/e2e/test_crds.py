@@ -1,7 +1,8 @@
 import pytest
 
 from addon_operator.errors import OperatorError
-from addon_operator.helm.crds import Crds, Shipped
+from addon_operator.helm.chart.crd_files import Shipped
+from addon_operator.helm.crds import Crds
 from addon_operator.kube.api import Connection, connect
 from addon_operator.settings import Settings
 from tests.harness import crd

@@ -15,15 +15,17 @@ import pytest
 
 from addon_operator.errors import InvalidInput, OperatorError
 from addon_operator.filters.pool import Filters
-from addon_operator.helm import records
-from addon_operator.helm.crds import Crds, Shipped
+from addon_operator.helm.chart.crd_files import Shipped
+from addon_operator.helm.crds import Crds
 from addon_operator.helm.diff import diff
-from addon_operator.helm.manifests import MAINTENANCE
 from addon_operator.helm.program import Helm, HelmFailed
-from addon_operator.helm.readiness import NotReady
-from addon_operator.helm.releases import Releases
-from addon_operator.helm.rendering import Place, Renderer
-from addon_operator.helm.rollback import RolledBack
+from addon_operator.helm.release import records
+from addon_operator.helm.release.reconcile import Releases
+from addon_operator.helm.release.rollback import RolledBack
+from addon_operator.helm.release.wait import NotReady
+from addon_operator.helm.render.inputs import ReleaseKey
+from addon_operator.helm.render.manifests import MAINTENANCE
+from addon_operator.helm.render.renderer import Renderer
 from addon_operator.kube.api import Connection, connect
 from addon_operator.modules.catalog import discover
 from addon_operator.settings import Settings
@@ -61,7 +63,7 @@ class App:
     def __init__(self, cluster, tree, api, filters):
         self.cluster, self.tree, self.api, self.filters = cluster, tree, api, filters
         self.namespace = cluster.namespace()
-        self.place = Place(self.namespace, "app")
+        self.place = ReleaseKey(self.namespace, "app")
         self.path = tree.module("app", template=MAPS)
         self.deployed, self.superseded, self.absent = None, asyncio.Event(), False
         self.steps, self.waits = [], []
@@ -307,7 +309,7 @@ async def test_waiting_and_rolling_back_from_workloads_that_are_not_ready(app):
 @pytest.mark.parametrize("own", [False, True])
 async def test_a_shipped_namespace_goes_with_the_release_unless_it_is_the_operators(app, own):
     if not own:
-        app.place = Place(f"{app.namespace}-app", "app")
+        app.place = ReleaseKey(f"{app.namespace}-app", "app")
     shipped = "apiVersion: v1\nkind: Namespace\nmetadata: {name: {{ .Release.Namespace }}, labels: {a: b}}\n"
     app.write("templates/namespace.yaml", shipped)
     await app.apply(maps={"one": {}})
@@ -408,7 +410,7 @@ async def test_awkward_yaml_arrives_as_with_plain_helm_and_causes_no_upgrade(app
     await app.apply()
     ours = app.maps()
     assert await app.apply(unused=1) == ["template"]
-    app.place = Place(app.cluster.namespace(), "app")
+    app.place = ReleaseKey(app.cluster.namespace(), "app")
     app.cluster.tool("helm", "install", "app", app.path, "-n", app.place.namespace, "--disable-openapi-validation")
     assert ours == app.maps() | {"padded": {"a": "text\n"}}  # as on Helm 3, whichever runs
     assert ours["unended"] == {"a": "text\n"}

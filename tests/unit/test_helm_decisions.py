@@ -6,15 +6,16 @@ import jsonpatch
 import pytest
 
 from addon_operator.errors import InvalidInput
-from addon_operator.helm import manifests, records
-from addon_operator.helm.charts import read_module_chart
-from addon_operator.helm.crds import read_crds
-from addon_operator.helm.decision import Need, is_paused, need, rollback_target, wrecks
+from addon_operator.helm.chart.crd_files import read_crds
+from addon_operator.helm.chart.files import read_module_chart
+from addon_operator.helm.chart.ignore import Ignore
 from addon_operator.helm.drift import differences
-from addon_operator.helm.ignore import Ignore
 from addon_operator.helm.program import concurrency
-from addon_operator.helm.readiness import NotReady, clues, why_not_ready
-from addon_operator.helm.rendering import Inputs, Place
+from addon_operator.helm.release import records
+from addon_operator.helm.release.decision import Need, is_paused, need, rollback_target, unfinished_revisions
+from addon_operator.helm.release.wait import NotReady, clues, why_not_ready
+from addon_operator.helm.render import manifests
+from addon_operator.helm.render.inputs import Inputs, ReleaseKey
 from addon_operator.modules.catalog import discover
 from addon_operator.settings import Settings
 from tests.harness import crd
@@ -58,8 +59,8 @@ def test_maintenance_pauses_only_a_release_that_is_marked():
 
 def test_wrecks_and_the_rollback_target():
     history = [record("superseded"), record("deployed", 2, unproven="true"), record("failed", 3), record("failed", 4)]
-    assert wrecks(history) == (history[1], history[2:])
-    assert wrecks(history[2:]) == (None, history[2:])
+    assert unfinished_revisions(history) == (history[1], history[2:])
+    assert unfinished_revisions(history[2:]) == (None, history[2:])
     assert (rollback_target(history), rollback_target(history[1:])) == (history[0], None)
 
 
@@ -164,7 +165,7 @@ def module_of(tree):
 def test_calls_of_lookup_are_recognised(tree, template, calls):
     tree.module("app", template=template)
     module = module_of(tree)
-    inputs = Inputs(Place("ns", "app"), module, read_module_chart(module), {}, manifests.Stamp({}, "ns"))
+    inputs = Inputs(ReleaseKey("ns", "app"), module, read_module_chart(module), {}, manifests.Stamp({}, "ns"))
     assert inputs.calls_lookup is calls
 
 

@@ -57,7 +57,7 @@ class Stamp:
 
 
 @dataclass(frozen=True)
-class Stamped:
+class Manifest:
     text: str
     objects: list[Json]  # without Helm's hooks
     hooks: Sequence[Json] = ()
@@ -69,7 +69,7 @@ class Stamped:
 
 def stamp(
     manifest: str, added: Stamp, *, hooks: bool = True, mend: Callable[[Json], Json] = lambda document: document
-) -> Stamped:
+) -> Manifest:
     """Helm's hooks get no labels; without `hooks` they are left out of the text. `mend` sees each document first."""
     texts: list[str] = []
     objects: list[Json] = []
@@ -84,7 +84,7 @@ def stamp(
         hook_objects.append(mended)
         if hooks:
             texts.append(text.removesuffix("\n") + "\n" if mended == document else source + yamlio.dump(mended))
-    return Stamped("".join(f"---\n{text}" for text in texts), objects, hook_objects)
+    return Manifest("".join(f"---\n{text}" for text in texts), objects, hook_objects)
 
 
 def objects_in(manifest: str) -> list[Json]:

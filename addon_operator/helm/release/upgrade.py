@@ -4,13 +4,16 @@ import re
 from collections.abc import Collection
 
 from addon_operator import logs
-from addon_operator.helm import leftovers, manifests, text_blocks, unserved
-from addon_operator.helm.attempt import Attempt
-from addon_operator.helm.decision import wrecks
-from addon_operator.helm.postrender import post_renderer
 from addon_operator.helm.program import HelmFailed
-from addon_operator.helm.records import GO_CHECKSUM, RENDERED, UNPROVEN
-from addon_operator.helm.rendering import off_loop
+from addon_operator.helm.release import leftovers
+from addon_operator.helm.release import removed_apis as unserved
+from addon_operator.helm.release.attempt import Attempt
+from addon_operator.helm.release.decision import unfinished_revisions
+from addon_operator.helm.release.records import GO_CHECKSUM, RENDERED, UNPROVEN
+from addon_operator.helm.render import helm4_newlines as text_blocks
+from addon_operator.helm.render import manifests
+from addon_operator.helm.render.postrender import post_renderer
+from addon_operator.helm.render.renderer import off_loop
 from addon_operator.kube.api import Api, ApiError
 from addon_operator.kube.discovery import NAMESPACES
 
@@ -47,7 +50,7 @@ async def recover(attempt: Attempt) -> None:
     """Leftovers go before the record that names them, so that dying here loses track of nothing."""
     api, records, place = attempt.api, attempt.records, attempt.place
     wanted = (await attempt.render()).objects
-    whole, wrecked = wrecks(attempt.history)
+    whole, wrecked = unfinished_revisions(attempt.history)
     before = await records.objects(whole) if whole else []
     partial = [object for record in wrecked for object in await records.objects(record)]
     await leftovers.delete_objects(api, place, partial, [*wanted, *before])

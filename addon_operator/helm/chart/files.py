@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from addon_operator.documents import jsonio, yamlio
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInput
-from addon_operator.helm.ignore import Ignore
+from addon_operator.helm.chart.ignore import Ignore
 from addon_operator.modules.catalog import Module
 
 SIZE_LIMIT = 100 * 2**20  # Helm's own, for a chart when unpacked

@@ -4,10 +4,10 @@ from typing import NoReturn
 
 from addon_operator import logs
 from addon_operator.errors import OperatorError
-from addon_operator.helm.attempt import Attempt
-from addon_operator.helm.decision import rollback_target
-from addon_operator.helm.manifests import MAINTENANCE, ref_of
-from addon_operator.helm.records import DIGEST, REJECTED, RENDERED, UNPROVEN, Record
+from addon_operator.helm.release.attempt import Attempt
+from addon_operator.helm.release.decision import rollback_target
+from addon_operator.helm.release.records import DIGEST, REJECTED, RENDERED, UNPROVEN, Record
+from addon_operator.helm.render.manifests import MAINTENANCE, ref_of
 
 log = logs.logger("helm")
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from enum import Enum, auto
 
-from addon_operator.helm.manifests import MAINTENANCE
-from addon_operator.helm.records import DIGEST, REJECTED, UNPROVEN, Record
+from addon_operator.helm.release.records import DIGEST, REJECTED, UNPROVEN, Record
+from addon_operator.helm.render.manifests import MAINTENANCE
 
 
 class Need(Enum):
@@ -41,7 +41,7 @@ def _whole(history: Sequence[Record]) -> list[Record]:
     return [r for r in history if r.status in ("deployed", "superseded") and r.revision <= deployed]
 
 
-def wrecks(history: Sequence[Record]) -> tuple[Record | None, list[Record]]:
+def unfinished_revisions(history: Sequence[Record]) -> tuple[Record | None, list[Record]]:
     """The last revision that was applied in full, and those after it, which may have been applied in part."""
     whole = next(reversed(_whole(history)), None)
     after = [record for record in history if not whole or record.revision > whole.revision]

@@ -8,11 +8,12 @@ from typing import Protocol
 
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
-from addon_operator.helm import manifests
-from addon_operator.helm import records as labels
-from addon_operator.helm.manifests import KEEP, MAINTENANCE, Ref, Stamped, ref_of
-from addon_operator.helm.records import Record, Records
-from addon_operator.helm.rendering import Inputs, Renderer
+from addon_operator.helm.release import records as labels
+from addon_operator.helm.release.records import Record, Records
+from addon_operator.helm.render import manifests
+from addon_operator.helm.render.inputs import Inputs
+from addon_operator.helm.render.manifests import KEEP, MAINTENANCE, Manifest, Ref, ref_of
+from addon_operator.helm.render.renderer import Renderer
 from addon_operator.kube.api import Api
 from addon_operator.kube.discovery import NAMESPACES, Served
 
@@ -48,7 +49,7 @@ class Attempt:
     served: Served
     history: list[Record]  # oldest first
     caller: Caller
-    plain: Stamped | None = None  # the render without a post-renderer, once there is one
+    plain: Manifest | None = None  # the render without a post-renderer, once there is one
 
     def __post_init__(self) -> None:
         self.helm, self.place, self.definition = self.renderer.helm, self.inputs.place, self.inputs.module.definition
@@ -69,7 +70,7 @@ class Attempt:
             self.caller.deployed = Deployed(record, refs, manifests.checksum(objects), (*objects,) if watched else ())
         return self.caller.deployed
 
-    async def render(self) -> Stamped:
+    async def render(self) -> Manifest:
         if self.plain is None:
             with self.caller.timed("template"):
                 self.plain = await self.renderer.render(self.inputs, self.served)

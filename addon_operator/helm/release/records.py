@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 from addon_operator.documents import jsonio
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
-from addon_operator.helm import manifests
-from addon_operator.helm.rendering import Place, off_loop
+from addon_operator.helm.render import manifests
+from addon_operator.helm.render.inputs import ReleaseKey
+from addon_operator.helm.render.renderer import off_loop
 from addon_operator.kube.api import Api, ApiError, Query
 from addon_operator.kube.discovery import CONFIG_MAPS, SECRETS
 from addon_operator.settings import Settings
@@ -55,8 +56,8 @@ class Record:
         return cls(*names, metadata["labels"], cause, metadata["creationTimestamp"])
 
     @property
-    def place(self) -> Place:
-        return Place(self.namespace, self.labels.get("name", ""))
+    def place(self) -> ReleaseKey:
+        return ReleaseKey(self.namespace, self.labels.get("name", ""))
 
     @property
     def revision(self) -> int:
@@ -98,9 +99,9 @@ class Records:
         self.owner = owner_of(settings)
         self._api = api
         self._resource = SECRETS if settings.helm_driver == "secret" else CONFIG_MAPS
-        self._seen: dict[Place, list[Record]] = {}
+        self._seen: dict[ReleaseKey, list[Record]] = {}
         self._surveyed_at = 0.0  # since then, our own namespace had no release that is not in `_seen`
-        self._just_surveyed: set[Place] = set()  # and not asked for since
+        self._just_surveyed: set[ReleaseKey] = set()  # and not asked for since
 
     def query(self, namespace: str | None, labels: str) -> Query:
         return Query(self._resource, namespace, f"owner=helm,{labels}".rstrip(","), metadata_only=True)
@@ -108,7 +109,7 @@ class Records:
     def is_ours(self, record: Record) -> bool:
         return record.owner == self.owner if record.owner else record.from_go and record.namespace == self.owner[0]
 
-    async def history(self, place: Place) -> list[Record]:
+    async def history(self, place: ReleaseKey) -> list[Record]:
         """Oldest first."""
         self._just_surveyed.discard(place)
         found = await self._api.list(self.query(place.namespace, f"name={place.name}"))
@@ -116,7 +117,7 @@ class Records:
         self._seen[place] = [*history[:-1], await self._identified(history[-1])] if history else []
         return list(self._seen[place])
 
-    async def likely_history(self, place: Place, *, just_upgraded: bool = False) -> list[Record]:
+    async def likely_history(self, place: ReleaseKey, *, just_upgraded: bool = False) -> list[Record]:
         """The same as `history`, from two reads if they show nothing unexpected.
 
         A listing makes the API server go through every Secret of the namespace, so its cost grows with the modules.
@@ -136,7 +137,7 @@ class Records:
         self._seen[place] = found
         return list(found)
 
-    async def _record(self, place: Place, revision: int) -> Record | None:
+    async def _record(self, place: ReleaseKey, revision: int) -> Record | None:
         path = self._resource.path(place.namespace, f"sh.helm.release.v1.{place.name}.v{revision}")
         try:
             accept = self.query(place.namespace, "").accept()
@@ -146,7 +147,7 @@ class Records:
                 raise
             return None
 
-    async def survey(self, namespaces: set[str]) -> tuple[dict[Place, Record], ApiError | None]:
+    async def survey(self, namespaces: set[str]) -> tuple[dict[ReleaseKey, Record], ApiError | None]:
         """The last revision of each release that is ours. If not all namespaces may be listed, also why."""
         labels, refusal = f"{OWNER_NAMESPACE}={self.owner[0]},{OWNER_CONFIG_MAP}={self.owner[1]}", None
         found = await self._api.list(self.query(self.owner[0], ""))

@@ -5,14 +5,18 @@ from dataclasses import dataclass
 
 from addon_operator import logs
 from addon_operator.errors import OperatorError
-from addon_operator.helm import leftovers, manifests, readiness, unserved
-from addon_operator.helm.attempt import Attempt, Caller
-from addon_operator.helm.decision import Need, need, wrecks
 from addon_operator.helm.program import HelmFailed
-from addon_operator.helm.records import UNPROVEN, Record, Records
-from addon_operator.helm.rendering import Inputs, Place, Renderer
-from addon_operator.helm.rollback import roll_back, stay_rolled_back
-from addon_operator.helm.upgrading import recover, upgrade, upgrade_if_different
+from addon_operator.helm.release import leftovers
+from addon_operator.helm.release import removed_apis as unserved
+from addon_operator.helm.release import wait as readiness
+from addon_operator.helm.release.attempt import Attempt, Caller
+from addon_operator.helm.release.decision import Need, need, unfinished_revisions
+from addon_operator.helm.release.records import UNPROVEN, Record, Records
+from addon_operator.helm.release.rollback import roll_back, stay_rolled_back
+from addon_operator.helm.release.upgrade import recover, upgrade, upgrade_if_different
+from addon_operator.helm.render import manifests
+from addon_operator.helm.render.inputs import Inputs, ReleaseKey
+from addon_operator.helm.render.renderer import Renderer
 from addon_operator.kube.api import Api
 
 log = logs.logger("helm")
@@ -24,7 +28,7 @@ class Releases:
     renderer: Renderer
     records: Records
 
-    async def history(self, place: Place) -> list[Record]:
+    async def history(self, place: ReleaseKey) -> list[Record]:
         """Raises if the release is another operator's."""
         history = await self.records.likely_history(place)
         if history and history[-1].owner not in (None, self.records.owner):
@@ -76,7 +80,7 @@ class Releases:
         latest, own_namespace = history[-1], self.records.owner[0]
         listed = await self.records.objects(latest)
         objects = await unserved.moved(self.api, latest.place, listed)
-        whole, wrecked = wrecks(history)
+        whole, wrecked = unfinished_revisions(history)
         for record in filter(None, (whole, *wrecked)):
             if record is not latest:
                 await leftovers.delete_objects(self.api, latest.place, await self.records.objects(record), objects)

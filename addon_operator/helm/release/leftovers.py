@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from addon_operator import logs
 from addon_operator.documents.jsonio import Json
-from addon_operator.helm.manifests import KEEP, Ref, merge_patch, ref_of
-from addon_operator.helm.rendering import Place
+from addon_operator.helm.render.inputs import ReleaseKey
+from addon_operator.helm.render.manifests import KEEP, Ref, merge_patch, ref_of
 from addon_operator.kube.api import Api, ApiError, Resource, UnknownKind
 
 # Deleting one of these deletes everything in it, which is never done on a guess.
@@ -14,7 +14,7 @@ _CONTAINERS = ("Namespace", "CustomResourceDefinition")
 log = logs.logger("helm")
 
 
-def _by_identity(objects: Iterable[Json], place: Place) -> dict[tuple[str, ...], Json]:
+def _by_identity(objects: Iterable[Json], place: ReleaseKey) -> dict[tuple[str, ...], Json]:
     return {ref_of(object, place.namespace).identity: object for object in objects}
 
 
@@ -27,27 +27,27 @@ async def _live(api: Api, ref: Ref) -> tuple[Resource, Json] | None:
     return (resource, live) if live else None
 
 
-def _release_of(live: Json) -> Place:
+def _release_of(live: Json) -> ReleaseKey:
     annotations = live["metadata"].get("annotations", {})
-    return Place(*(annotations.get(f"meta.helm.sh/release-{part}", "") for part in ("namespace", "name")))
+    return ReleaseKey(*(annotations.get(f"meta.helm.sh/release-{part}", "") for part in ("namespace", "name")))
 
 
-async def _owned(api: Api, ref: Ref, place: Place) -> tuple[Resource, Json] | None:
+async def _owned(api: Api, ref: Ref, place: ReleaseKey) -> tuple[Resource, Json] | None:
     found = await _live(api, ref)
     return found if found and _release_of(found[1]) == place else None
 
 
-async def adopted_by_others(api: Api, place: Place, objects: Sequence[Json]) -> list[Json]:
+async def adopted_by_others(api: Api, place: ReleaseKey, objects: Sequence[Json]) -> list[Json]:
     """An uninstall goes by its manifest, and would delete these from under the releases that have them now."""
     adopted = []
     for object in objects:
         found = await _live(api, ref_of(object, place.namespace))
-        if found and _release_of(found[1]) not in (place, Place("", "")):
+        if found and _release_of(found[1]) not in (place, ReleaseKey("", "")):
             adopted.append(object)
     return adopted
 
 
-async def delete_objects(api: Api, place: Place, candidates: Sequence[Json], spared: Sequence[Json]) -> None:
+async def delete_objects(api: Api, place: ReleaseKey, candidates: Sequence[Json], spared: Sequence[Json]) -> None:
     """Those that the release still owns, and that nobody asked to keep."""
     keep = _by_identity(spared, place)
     for identity, object in _by_identity(candidates, place).items():
@@ -61,7 +61,7 @@ async def delete_objects(api: Api, place: Place, candidates: Sequence[Json], spa
 
 
 async def revert_fields(
-    api: Api, place: Place, wrecked: Sequence[Json], whole: Sequence[Json], now: Sequence[Json]
+    api: Api, place: ReleaseKey, wrecked: Sequence[Json], whole: Sequence[Json], now: Sequence[Json]
 ) -> None:
     """Bring objects that an unfinished revision changed to what the release holds `now`."""
     before, after = _by_identity(whole, place), _by_identity(now, place)

@@ -7,7 +7,7 @@ last newline, and can no longer be told from a `|-` block. Only a render without
 from collections.abc import Callable
 
 from addon_operator.documents.jsonio import Json
-from addon_operator.helm.manifests import Stamped, ref_of
+from addon_operator.helm.render.manifests import Manifest, ref_of
 
 BLOCK = r"[|>][-+0-9]{0,2}[ \t]*\r?\n"
 AFFECTED = rf"{BLOCK}|\\n"  # in what a post-renderer gets, where a block may have become a quoted string
@@ -18,7 +18,7 @@ def as_helm_3(rendered: str) -> str:
     return "\n---\n".join(document.rstrip() for document in rendered.split("\n---\n")) + "\n"
 
 
-def mender(plain: Stamped) -> Callable[[Json], Json]:
+def mender(plain: Manifest) -> Callable[[Json], Json]:
     models = {ref_of(object, ""): object for object in (*plain.objects, *plain.hooks)}
 
     def mend(document: Json) -> Json:

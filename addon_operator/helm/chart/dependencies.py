@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInput
-from addon_operator.helm.charts import Chart, Files, read_chart
+from addon_operator.helm.chart.files import Chart, Files, read_chart
 from addon_operator.helm.program import Helm, HelmFailed
 
 FETCH_SECONDS = 60

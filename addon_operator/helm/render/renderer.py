@@ -1,25 +1,24 @@
 """From a module and its values to what helm is given, and to manifests. Nothing here changes a cluster."""
 
 import asyncio
-import hashlib
-import re
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from addon_operator.documents import jsonio
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInput
 from addon_operator.filters.pool import FilterError, Filters
-from addon_operator.helm import dependencies, manifests, text_blocks
-from addon_operator.helm.charts import Chart, read_module_chart, whole_lines
-from addon_operator.helm.manifests import MAINTENANCE, Stamp, Stamped
+from addon_operator.helm.chart import dependencies
+from addon_operator.helm.chart.files import Chart, read_module_chart, whole_lines
 from addon_operator.helm.program import Helm, HelmFailed
+from addon_operator.helm.render import helm4_newlines as text_blocks
+from addon_operator.helm.render import manifests
+from addon_operator.helm.render.inputs import Inputs, ReleaseKey
+from addon_operator.helm.render.manifests import MAINTENANCE, Manifest, Stamp
 from addon_operator.modules.catalog import Module
 from addon_operator.settings import Settings
 
@@ -29,76 +28,6 @@ if TYPE_CHECKING:  # the client takes longer to import than an offline render ta
 T = TypeVar("T")
 
 _LARGE = 100_000  # bytes of YAML or of files; more than this is handled in a thread
-
-
-class Place(NamedTuple):
-    """Where a release lives."""
-
-    namespace: str
-    name: str
-
-    def __str__(self) -> str:
-        return f"{self.namespace}/{self.name}"
-
-
-@dataclass(frozen=True)
-class Inputs:
-    """Everything that decides what a release holds, but for the cluster."""
-
-    place: Place
-    module: Module
-    chart: Chart
-    values: dict[str, Json]
-    stamp: Stamp
-
-    @cached_property
-    def values_json(self) -> bytes:
-        return jsonio.for_helm(self.values)
-
-    @property
-    def maintenance(self) -> bool:
-        return MAINTENANCE in self.stamp.labels
-
-    def _mentions(self, *patterns: bytes) -> bool:
-        """Templates can be smuggled in through values and files, for `tpl` to run."""
-        if self.chart.mentions(*patterns):
-            return True
-        return self.chart.mentions(rb"tpl\b(?<!\wtpl)") and (
-            all(re.search(pattern, self.values_json) for pattern in patterns)
-            or self.chart.mentions(*patterns, anywhere=True)
-        )
-
-    @cached_property
-    def calls_lookup(self) -> bool:
-        # The plain word first: it is found a hundred times faster, and a chart's CRDs may be megabytes.
-        return self._mentions(rb"lookup\s", rb"(?:\{\{-?|[(|=]|\b(?:if|with|range))\s*lookup\s")
-
-    @cached_property
-    def asks_for_apis(self) -> bool:
-        return self._mentions(rb"Capabilities(?!\.(?:KubeVersion|HelmVersion))")
-
-    @cached_property
-    def knows_its_revision(self) -> bool:
-        """Then a real install or upgrade renders differently from the render that decides on it."""
-        return self._mentions(rb"\.(?:IsInstall|IsUpgrade|Revision)\b")
-
-    def likely_renders_unlike(self, values: Mapping[str, Json]) -> bool:
-        """A guess: a chart uses all of its own values, and the shared ones that it names."""
-        for key in self.values.keys() | values.keys():
-            new, old = self.values.get(key) or {}, values.get(key) or {}
-            if key not in ("global", "public") or not (isinstance(new, dict) and isinstance(old, dict)):
-                if new != old:
-                    return True
-                continue
-            changed = [name for name in new.keys() | old.keys() if new.get(name) != old.get(name)]
-            if any(self.chart.mentions(rb"\.%b\b" % re.escape(name.encode())) for name in changed):
-                return True
-        return False
-
-    def digest(self, served: "Served") -> str:
-        cluster = [served.version, served.apis if self.asks_for_apis else ()]
-        rest = jsonio.dumps([self.chart.digest, self.module.definition.digest, dict(self.stamp.labels), cluster])
-        return hashlib.sha256(rest + self.values_json).hexdigest()[:40]
 
 
 async def off_loop(size: int, work: Callable[[], T]) -> T:
@@ -124,7 +53,7 @@ class Renderer:
         module: Module,
         values: Mapping[str, Json],
         enabled: list[str] | None,
-        place: Place,
+        place: ReleaseKey,
         maintenance: bool = False,
     ) -> Inputs:
         """`values` has `global`, the module's section and perhaps `public`. `enabled` names the enabled modules."""
@@ -170,7 +99,7 @@ class Renderer:
             if not self._settings.keep_tmp_files:
                 shutil.rmtree(folder, ignore_errors=True)
 
-    async def render(self, inputs: Inputs, served: "Served | None", *, debug: bool = False) -> Stamped:
+    async def render(self, inputs: Inputs, served: "Served | None", *, debug: bool = False) -> Manifest:
         """The objects of an upgrade. The text leaves out Helm's hooks. With no `served` there is no cluster."""
         flags = ["--is-upgrade", *(["--debug"] if debug else [])]
         if served and (inputs.calls_lookup or inputs.asks_for_apis):

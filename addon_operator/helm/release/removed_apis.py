@@ -2,14 +2,14 @@
 
 from addon_operator import logs
 from addon_operator.documents.jsonio import Json
-from addon_operator.helm.rendering import Place
+from addon_operator.helm.render.inputs import ReleaseKey
 from addon_operator.kube.api import Api, ApiError
 from addon_operator.kube.discovery import Served
 
 log = logs.logger("helm")
 
 
-async def moved(api: Api, place: Place, objects: list[Json]) -> list[Json]:
+async def moved(api: Api, place: ReleaseKey, objects: list[Json]) -> list[Json]:
     """For the release's record: each object in a version of its API that is served, or else left out."""
     served = await api.discovery.refresh()
     kinds = [(str(object.get("apiVersion")), str(object.get("kind"))) for object in objects]

@@ -7,7 +7,7 @@ from contextlib import suppress
 from addon_operator import logs
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
-from addon_operator.helm.manifests import Ref
+from addon_operator.helm.render.manifests import Ref
 from addon_operator.kube.api import Api, ApiError, Query, Resource
 from addon_operator.kube.discovery import EVENTS, PODS
 

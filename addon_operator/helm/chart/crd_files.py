@@ -1,0 +1,90 @@
+"""Reads the files in `crds/` of a module, its chart and the subcharts that are switched on."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import reduce
+
+from addon_operator.documents import yamlio
+from addon_operator.documents.jsonio import Json
+from addon_operator.documents.merge import merge
+from addon_operator.errors import InvalidInput
+from addon_operator.helm.chart.dependencies import declared
+from addon_operator.helm.chart.files import Chart, read_folder
+from addon_operator.kube.discovery import CRDS
+from addon_operator.modules.catalog import Module
+from addon_operator.settings import Settings
+
+
+@dataclass(frozen=True)
+class Shipped:
+    source: str
+    object: Json
+
+    @property
+    def name(self) -> str:
+        return str(self.object["metadata"]["name"])
+
+    @property
+    def is_crd(self) -> bool:
+        return bool(self.object["kind"] == CRDS.kind)
+
+
+def read_crds(module: Module, chart: Chart | None, values: Mapping[str, Json], settings: Settings) -> list[Shipped]:
+    return parse_crds(crd_files(module, chart, values), settings)
+
+
+def has_crds(chart: Chart) -> bool:
+    return any(name.startswith("crds/") for name in chart.files) or any(map(has_crds, chart.subcharts))
+
+
+def crd_files(module: Module, chart: Chart | None, values: Mapping[str, Json]) -> list[tuple[str, bytes]]:
+    """The module's own, then its chart's. `values` are the chart's, and say which subcharts are switched off."""
+    own = read_folder(module.path / "crds") if os.path.lexists(module.path / "crds") else {}
+    files = [(f"{module.path}/crds/{name}", own[name]) for name in sorted(own) if name.endswith(".yaml")]
+    if chart:
+        files += _in_chart(chart, dict(values), include_top=module.chart != module.path)
+    return files
+
+
+def parse_crds(files: Iterable[tuple[str, bytes]], settings: Settings) -> list[Shipped]:
+    found = []
+    for source, text in files:
+        if source.rpartition("/")[2].startswith(settings.crd_filters):
+            continue
+        for number, document in enumerate(yamlio.load_all(text, source, strict=False), 1):
+            match document:
+                case {"kind": "CustomResourceDefinition", "metadata": {"name": str()}, "spec": {"versions": [{}, *_]}}:
+                    found.append(Shipped(source, document))
+                case {"apiVersion": str(), "kind": str(kind), "metadata": {"name": str()}} if kind != CRDS.kind:
+                    found.append(Shipped(source, document))
+                case _:
+                    raise InvalidInput(source, f"document {number} is not a CRD with metadata.name and spec.versions")
+    return found
+
+
+def _in_chart(chart: Chart, values: Json, include_top: bool) -> Iterator[tuple[str, bytes]]:
+    for file, text in sorted(chart.files.items()) if include_top else ():
+        if file.startswith("crds/") and file.endswith((".yaml", ".yml", ".json")):
+            yield f"{chart.source}/{file}", text
+    subcharts = [*filter(has_crds, chart.subcharts)]
+    defaults = chart.yaml("values.yaml") if subcharts else {}
+    for subchart in subcharts:
+        name = subchart.yaml("Chart.yaml").get("name")
+        for entry in [d for d in declared(chart) if d["name"] == name] or [{}]:
+            key = entry.get("alias") or name
+            merged = merge(merge({key: subchart.yaml("values.yaml")}, defaults), values)
+            if _is_switched_on(entry, merged):
+                yield from _in_chart(subchart, merged.get(key) or {}, include_top=True)
+                break
+
+
+def _is_switched_on(dependency: Json, values: Json) -> bool:
+    for condition in str(dependency.get("condition") or "").split(","):
+        found = reduce(
+            lambda at, key: at.get(key) if isinstance(at, dict) else None, condition.strip().split("."), values
+        )
+        if isinstance(found, bool):
+            return found
+    tags = [(values.get("tags") or {}).get(tag) for tag in dependency.get("tags") or ()]
+    return True in tags or False not in tags

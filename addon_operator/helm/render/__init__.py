@@ -1,0 +1,1 @@
+"""From a chart and values to objects. Nothing here changes a cluster."""
