@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import click
 
-from addon_operator.cli.asking import operator, output_option, secrets_option, show, socket_option
+from addon_operator.cli.client import operator, output_option, secrets_option, show, socket_option
 from addon_operator.cli.durations import duration
 
 

@@ -40,7 +40,7 @@ def dev(
       addon-operator dev
       addon-operator dev --once --config-map-file ci/config.yaml
     """
-    from addon_operator.authoring.dev import Request, run
+    from addon_operator.authoring.dev.run import Request, run
 
     if kube_context == "":
         raise click.UsageError("--kube-context needs a context's name")

@@ -2,7 +2,7 @@
 
 import click
 
-from addon_operator.cli.asking import module_names, output_option
+from addon_operator.cli.client import module_names, output_option
 from addon_operator.cli.options import setting_options, settings_from
 
 
@@ -25,7 +25,7 @@ def lint(names: tuple[str, ...], output: str, strict: bool, **flags: str | None)
     import json
     from dataclasses import asdict
 
-    from addon_operator.authoring import lint as linting
+    from addon_operator.authoring.lint import run as linting
     from addon_operator.authoring.tables import printable
 
     report = asyncio.run(linting.lint(settings_from(flags), names))

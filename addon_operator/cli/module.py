@@ -3,7 +3,7 @@
 import click
 
 from addon_operator.cli import LazyGroup
-from addon_operator.cli.asking import name_argument, operator, output_option, secrets_option, show, socket_option
+from addon_operator.cli.client import name_argument, operator, output_option, secrets_option, show, socket_option
 
 
 @click.group(cls=LazyGroup)
@@ -16,11 +16,11 @@ def module() -> None:
     """
 
 
-module.lazy = {"create": "create:create", "lint": "lint:lint", "render": "preview:render", "values": "preview:values"}
+module.lazy = {"create": "create:create", "lint": "lint:lint", "render": "offline:render", "values": "offline:values"}
 
 
 def _route(name: str, leaf: str) -> str:
-    from addon_operator.authoring.remote import module_route
+    from addon_operator.authoring.debug_client import module_route
 
     return module_route(name, leaf)
 

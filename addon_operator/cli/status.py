@@ -2,7 +2,7 @@
 
 import click
 
-from addon_operator.cli.asking import operator, output_option, show, socket_option
+from addon_operator.cli.client import operator, output_option, show, socket_option
 
 
 @click.command()

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from addon_operator import logs
-from addon_operator.config import watch as signals
 from addon_operator.config.store import MODULE_CONFIGS, Access, ConfigObjects, Store
+from addon_operator.config.watch import watch
 from addon_operator.documents.jsonio import Json, same
 from addon_operator.errors import OperatorError
 from addon_operator.kube.api import ApiError, Resource
@@ -94,9 +94,7 @@ class Configuration:
         self._watched = wanted
         self._watch = services.background.keep(
             "Watching config values",
-            lambda: signals.watch(
-                services.api.credentials, services.settings, wanted, self.poke, restore_signal_handlers
-            ),
+            lambda: watch(services.api.credentials, services.settings, wanted, self.poke, restore_signal_handlers),
         )
 
     async def patch(self, name: str, operations: Sequence[Operation], hook: str) -> bool:

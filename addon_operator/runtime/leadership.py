@@ -66,7 +66,7 @@ class Election:
         while True:
             if self.leader not in ("", self.identity):
                 if told != self.leader:
-                    log.info(f"EnabledState by; the leader is {(told := self.leader)}")
+                    log.info(f"Standing by; the leader is {(told := self.leader)}")
                 await wait_and_clear(self._news, self._expires_at - self._loop.time())
                 continue
             try:

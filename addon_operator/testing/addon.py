@@ -17,14 +17,14 @@ from addon_operator.hooks.discovery import find_hook_files
 from addon_operator.hooks.loading import Hook
 from addon_operator.hooks.outputs.metrics import HookMetrics
 from addon_operator.hooks.outputs.parse import parse_outputs, source_of
-from addon_operator.runtime import offline
+from addon_operator.offline.render import render
+from addon_operator.offline.sandbox import Sandbox
+from addon_operator.offline.selection import identity
+from addon_operator.offline.snapshots import events_for, snapshots_of
 from addon_operator.sdk.changes import as_json
 from addon_operator.testing import webhooks
-from addon_operator.testing.bench import Bench
 from addon_operator.testing.results import Enabled, Objects, Result, Review
-from addon_operator.testing.selection import identity
 from addon_operator.testing.state import State
-from addon_operator.testing.watching import events_for, snapshots_of
 from addon_operator.values.keys import GLOBAL
 
 T = TypeVar("T")
@@ -45,7 +45,7 @@ class Addon:
         self._hooks: list[Hook] | None = None
         self._metrics = HookMetrics()
         self._scratch = tempfile.TemporaryDirectory(prefix="addon-operator-test-")
-        self._bench = Bench(self._state.settings, Path(self._scratch.name))
+        self._sandbox = Sandbox(self._state.settings, Path(self._scratch.name))
         # A loop in a thread of its own serves plain and async tests alike, and leaves theirs alone.
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -133,7 +133,7 @@ class Addon:
             return Enabled(True)
         names = self.enabled_modules
         files = self._state.view.files(names[: names.index(module.name)] if module.name in names else names)
-        answer = self._wait(self._bench.executor(self.programs).run_enabled_script(module.script, *files))
+        answer = self._wait(self._sandbox.executor(self.programs).run_enabled_script(module.script, *files))
         return Enabled(answer.enabled, answer.reason)
 
     def render(self, *, namespace: str | None = None) -> Objects:
@@ -144,7 +144,7 @@ class Addon:
         if module.chart:
             view.own.check_for_helm()
         settings = replace(settings, namespace=namespace or settings.namespace)
-        return Objects(self._wait(offline.render(settings, module, view, self.enabled_modules)).objects)
+        return Objects(self._wait(render(settings, module, view, self.enabled_modules)).objects)
 
     def _first_run(self, hooks: Sequence[Hook]) -> Result:
         result = Result()
@@ -165,18 +165,18 @@ class Addon:
         before, self.objects = self._objects(), objects
         result = Result()
         for hook in self._all_hooks():
-            self._run(hook, self._wait(events_for(hook, before, self._objects(), self._bench.filters)), result)
+            self._run(hook, self._wait(events_for(hook, before, self._objects(), self._sandbox.filters)), result)
         return result
 
     def _run(self, hook: Hook, causes: Sequence[Context], result: Result, response: str | None = None) -> bytes:
         """One run, if there is a cause. Applies its outputs, and returns its `response` file."""
         if not causes:
             return b""
-        snapshots = self._wait(snapshots_of(hook, self._objects(), self._bench.filters))
+        snapshots = self._wait(snapshots_of(hook, self._objects(), self._sandbox.filters))
         context_file = contexts.render(contexts.without_repeated_groups(causes), hook.config, snapshots)
         files = self._state.view.files(self.enabled_modules if hook.module else None)
         names = (*execution.HOOK_OUTPUTS, *filter(None, [response]))
-        executor = self._bench.executor(self.programs)
+        executor = self._sandbox.executor(self.programs)
         outputs = self._wait(executor.run_hook(hook.program, context_file, *files, names)).outputs
         effects = parse_outputs(hook, self._state.key, outputs)
         if effects.metrics.warnings:
@@ -192,7 +192,9 @@ class Addon:
         if self._hooks is None:
             module = self._state.module
             found = find_hook_files(module.path if module else self.path, is_global=module is None)
-            hooks, problems = self._wait(self._bench.load(found.files, module.name if module else None, self.programs))
+            hooks, problems = self._wait(
+                self._sandbox.load(found.files, module.name if module else None, self.programs)
+            )
             if problems:
                 raise InvalidInputs(problems)
             self._hooks = hooks
@@ -229,5 +231,5 @@ class Addon:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-        await self._bench.filters.close()
+        await self._sandbox.filters.close()
         await self._loop.shutdown_default_executor()

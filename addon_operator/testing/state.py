@@ -12,7 +12,7 @@ from addon_operator.errors import OperatorError
 from addon_operator.hooks.loading import Hook
 from addon_operator.hooks.outputs.parse import HookOutputs, patch_values
 from addon_operator.modules.catalog import discover
-from addon_operator.runtime import offline
+from addon_operator.offline import values as offline
 from addon_operator.sdk.changes import as_json, changes, pointer
 from addon_operator.settings import Settings, read_settings
 from addon_operator.values.config_layers import Sources, resolve, route_config_patch

@@ -9,7 +9,7 @@ import psutil
 import pytest
 import requests
 
-from addon_operator.authoring.controlplane import ControlPlane
+from addon_operator.authoring.dev.controlplane import ControlPlane
 from addon_operator.errors import OperatorError
 from tests.harness import Cluster, until
 

@@ -26,7 +26,7 @@ def test_a_standby_follows_the_leader_and_takes_over_until_it_loses_the_lease(op
 
     with Operator(cluster, tree, op.namespace) as standby:
         standby.start(wait=False, ADDON_OPERATOR_HA="true", ADDON_OPERATOR_POD="two")
-        until(lambda: "EnabledState by" in standby.log(), "the second one stands by")
+        until(lambda: "Standing by" in standby.log(), "the second one stands by")
         unready = f"HA mode is enabled but the leader {spec['holderIdentity']} is not ready\n"
         assert fetch(standby.port, "/readyz")[:2] == (500, unready)
         assert (standby.http("/healthz"), standby.http("/status/converge")) == ("", "STARTUP_CONVERGE_NOT_STARTED\n")

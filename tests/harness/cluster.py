@@ -9,7 +9,7 @@ from pathlib import Path
 import requests
 
 from addon_operator.authoring import toolchain
-from addon_operator.authoring.controlplane import ControlPlane, free_port
+from addon_operator.authoring.dev.controlplane import ControlPlane, free_port
 
 __all__ = ["Cluster", "free_port", "use_toolchain"]
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from addon_operator.authoring.outcome import PATIENCE, Outcome, Referee
-from addon_operator.authoring.saves import Saves
-from addon_operator.authoring.workspace import inherited
+from addon_operator.authoring.dev.file_watch import FileWatch
+from addon_operator.authoring.dev.once import PATIENCE, Outcome, Referee
+from addon_operator.authoring.dev.workspace import inherited
 from addon_operator.settings import Settings
 from tests.harness import until
 
@@ -50,7 +50,7 @@ def test_nothing_inherited_leads_to_another_cluster_or_operator():
 def test_saves_count_in_late_directories_and_through_links_but_not_twice(tmp_path):
     modules, outside = tmp_path / "modules", tmp_path / "outside"
     settings = replace(Settings(), modules_dirs=(modules,), global_hooks_dir=tmp_path / "global-hooks")
-    with Saves(settings, 0.05) as saves:
+    with FileWatch(settings, 0.05) as saves:
         outside.mkdir()
         modules.mkdir()
         (modules / "app").symlink_to(outside)

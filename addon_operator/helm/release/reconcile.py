@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from addon_operator import logs
 from addon_operator.errors import OperatorError
 from addon_operator.helm.program import HelmFailed
-from addon_operator.helm.release import leftovers
-from addon_operator.helm.release import removed_apis as unserved
+from addon_operator.helm.release import leftovers, removed_apis
 from addon_operator.helm.release import wait as readiness
 from addon_operator.helm.release.attempt import Attempt, Caller
 from addon_operator.helm.release.decision import Need, need, unfinished_revisions
@@ -79,7 +78,7 @@ class Releases:
         """Helm deletes what the last record lists: not what only earlier ones have, and whoever owns it now."""
         latest, own_namespace = history[-1], self.records.owner[0]
         listed = await self.records.objects(latest)
-        objects = await unserved.moved(self.api, latest.place, listed)
+        objects = await removed_apis.moved(self.api, latest.place, listed)
         whole, wrecked = unfinished_revisions(history)
         for record in filter(None, (whole, *wrecked)):
             if record is not latest:

@@ -5,13 +5,11 @@ from collections.abc import Collection
 
 from addon_operator import logs
 from addon_operator.helm.program import HelmFailed
-from addon_operator.helm.release import leftovers
-from addon_operator.helm.release import removed_apis as unserved
+from addon_operator.helm.release import leftovers, removed_apis
 from addon_operator.helm.release.attempt import Attempt
 from addon_operator.helm.release.decision import unfinished_revisions
 from addon_operator.helm.release.records import GO_CHECKSUM, RENDERED, UNPROVEN
-from addon_operator.helm.render import helm4_newlines as text_blocks
-from addon_operator.helm.render import manifests
+from addon_operator.helm.render import helm4_newlines, manifests
 from addon_operator.helm.render.postrender import post_renderer
 from addon_operator.helm.render.renderer import off_loop
 from addon_operator.kube.api import Api, ApiError
@@ -82,7 +80,7 @@ async def upgrade(attempt: Attempt, unless: Collection[str] = ()) -> None:
             raise
         current = next((record for record in reversed(history) if record.status == "deployed"), history[-1])
         objects = await records.objects(current)
-        if (served := await unserved.moved(api, attempt.place, objects)) == objects:
+        if (served := await removed_apis.moved(api, attempt.place, objects)) == objects:
             raise
         await records.rewrite(current, served)
         await _run_helm(attempt, labels, ())
@@ -95,7 +93,7 @@ async def upgrade(attempt: Attempt, unless: Collection[str] = ()) -> None:
 async def _needs_render_first(attempt: Attempt) -> bool:
     if attempt.inputs.knows_its_revision:
         return True
-    return await attempt.helm.major() >= 4 and attempt.inputs.chart.mentions(text_blocks.BLOCK.encode())
+    return await attempt.helm.major() >= 4 and attempt.inputs.chart.mentions(helm4_newlines.BLOCK.encode())
 
 
 async def _run_helm(attempt: Attempt, labels: dict[str, str], unless: Collection[str]) -> None:
@@ -103,10 +101,10 @@ async def _run_helm(attempt: Attempt, labels: dict[str, str], unless: Collection
     trims_texts = await helm.major() >= 4
 
     def stamp(text: str) -> str:
-        if not (trims_texts and re.search(text_blocks.AFFECTED, text)):
+        if not (trims_texts and re.search(helm4_newlines.AFFECTED, text)):
             stamped = manifests.stamp(text, inputs.stamp)
         elif attempt.plain:
-            stamped = manifests.stamp(text, inputs.stamp, mend=text_blocks.mender(attempt.plain))
+            stamped = manifests.stamp(text, inputs.stamp, mend=helm4_newlines.mender(attempt.plain))
         else:
             raise _NeedsRender
         if unless and stamped.checksum in unless:

@@ -5,13 +5,16 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from addon_operator.documents import jsonio
 from addon_operator.documents.jsonio import Json
 from addon_operator.helm.chart.files import Chart
 from addon_operator.helm.render.manifests import MAINTENANCE, Stamp
 from addon_operator.modules.catalog import Module
+
+if TYPE_CHECKING:  # the client takes longer to import than an offline render takes to run
+    from addon_operator.kube.discovery import Served
 
 
 class ReleaseKey(NamedTuple):

@@ -15,8 +15,7 @@ from addon_operator.filters.pool import FilterError, Filters
 from addon_operator.helm.chart import dependencies
 from addon_operator.helm.chart.files import Chart, read_module_chart, whole_lines
 from addon_operator.helm.program import Helm, HelmFailed
-from addon_operator.helm.render import helm4_newlines as text_blocks
-from addon_operator.helm.render import manifests
+from addon_operator.helm.render import helm4_newlines, manifests
 from addon_operator.helm.render.inputs import Inputs, ReleaseKey
 from addon_operator.helm.render.manifests import MAINTENANCE, Manifest, Stamp
 from addon_operator.modules.catalog import Module
@@ -111,5 +110,5 @@ class Renderer:
         async with self.staged(inputs) as (_, release):
             text = await self.helm.run(["template", *release, *flags], timeout=300)
         return await off_loop(
-            len(text), lambda: manifests.stamp(text_blocks.as_helm_3(text), inputs.stamp, hooks=False)
+            len(text), lambda: manifests.stamp(helm4_newlines.as_helm_3(text), inputs.stamp, hooks=False)
         )

@@ -53,7 +53,7 @@ def _documents(data: bytes, source: str) -> list[Json]:
     try:
         return jsonio.load_stream(data, source)
     except InvalidInput as not_json:
-        text = jsonio.decode(data, source)
+        text = yamlio.decode(data, source)
         try:
             # The Go operator leaves yes, no, on and off as strings in this file.
             return [document for document, _ in yaml_reader.documents(text, source, words=False, strict=True)]

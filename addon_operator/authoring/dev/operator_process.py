@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Self
 
-from addon_operator.authoring.controlplane import free_port
-from addon_operator.authoring.remote import Remote
-from addon_operator.authoring.workspace import Workspace
+from addon_operator.authoring.debug_client import DebugClient
+from addon_operator.authoring.dev.controlplane import free_port
+from addon_operator.authoring.dev.workspace import Workspace
 from addon_operator.errors import OperatorError
 from addon_operator.settings import OPTIONS
 
@@ -25,9 +25,9 @@ _FATAL = re.compile(r'(?:\S+ )?FATAL .*? error=("(?:[^"\\]|\\["\\/bfnrtu])*")')
 _KEEPER = "trap '' HUP INT TERM; read -r _; kill -s TERM 0; sleep 10; kill -s KILL 0"
 
 
-class Child:
+class OperatorProcess:
     def __init__(self, workspace: Workspace, flags: Mapping[str, str | None]) -> None:
-        self.remote = Remote(workspace.socket, timeout=60)
+        self.remote = DebugClient(workspace.socket, timeout=60)
         self._workspace = workspace
         self._process: subprocess.Popen[bytes] | None = None
         self._log_start = 0

@@ -8,18 +8,19 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from addon_operator.authoring.findings import Finding, Severity, findings_of
-from addon_operator.authoring.lint_chart import lint_chart
-from addon_operator.authoring.lint_hooks import lint_hooks, lint_script
-from addon_operator.authoring.lint_values import lint_keys, lint_public, lint_static_values
+from addon_operator.authoring.lint.chart import lint_chart
+from addon_operator.authoring.lint.findings import Finding, Severity, findings_of
+from addon_operator.authoring.lint.hooks import lint_hooks, lint_script
+from addon_operator.authoring.lint.values import lint_keys, lint_public, lint_static_values
 from addon_operator.errors import InvalidInput, OperatorError
 from addon_operator.helm.chart.crd_files import read_crds
 from addon_operator.helm.render.renderer import Renderer
 from addon_operator.modules.catalog import Catalog, Module, discover
 from addon_operator.modules.loading import load_module
-from addon_operator.runtime import offline
+from addon_operator.offline import values as offline
+from addon_operator.offline.render import open_renderer
+from addon_operator.offline.sandbox import Sandbox
 from addon_operator.settings import Settings
-from addon_operator.testing.bench import Bench
 
 _CONFIG_SECONDS = 30
 _AT_ONCE = 4
@@ -44,12 +45,12 @@ async def lint(settings: Settings, names: Sequence[str] = ()) -> Report:
     findings += [found for found in _ignored_files(catalog) if not names or found.module in names]
 
     async with AsyncExitStack() as stack:
-        bench = Bench(settings, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="addon-operator-"))))
-        stack.push_async_callback(bench.filters.close)
+        sandbox = Sandbox(settings, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="addon-operator-"))))
+        stack.push_async_callback(sandbox.filters.close)
         renderer = None
         if charts := [module for module in chosen if module.chart]:
             try:
-                found = await stack.enter_async_context(offline.renderer(settings))
+                found = await stack.enter_async_context(open_renderer(settings))
                 await found.helm.major()
                 renderer = found
             except OperatorError as error:
@@ -58,13 +59,13 @@ async def lint(settings: Settings, names: Sequence[str] = ()) -> Report:
 
         async def one(module: Module) -> list[Finding]:
             async with slots:
-                found = await _lint_module(module, catalog, bench, renderer)
+                found = await _lint_module(module, catalog, sandbox, renderer)
             return [replace(finding, module=module.name) for finding in found]
 
         for more in await asyncio.gather(*map(one, chosen)):
             findings += more
         if not names:
-            findings += await _guarded(lint_hooks(bench, settings.global_hooks_dir, None), settings.global_hooks_dir)
+            findings += await _guarded(lint_hooks(sandbox, settings.global_hooks_dir, None), settings.global_hooks_dir)
             findings += lint_static_values(catalog.global_section)
             for directory in settings.modules_dirs:
                 findings += lint_keys(directory, [module.key for module in catalog.modules], is_common=True)
@@ -76,10 +77,10 @@ async def lint(settings: Settings, names: Sequence[str] = ()) -> Report:
     return Report([module.name for module in chosen], [_from_here(found) for found in ordered])
 
 
-async def _lint_module(module: Module, catalog: Catalog, bench: Bench, renderer: Renderer | None) -> list[Finding]:
-    settings = bench.settings
+async def _lint_module(module: Module, catalog: Catalog, sandbox: Sandbox, renderer: Renderer | None) -> list[Finding]:
+    settings = sandbox.settings
     findings = [finding for problem in module.problems for finding in findings_of(problem, module.path)]
-    findings += await _guarded(lint_hooks(bench, module.path, module.name), module.path)
+    findings += await _guarded(lint_hooks(sandbox, module.path, module.name), module.path)
     findings += await lint_script(module.script) if module.script else []
     findings += lint_keys(module.path, [module.key], is_common=False)
     findings += lint_static_values(module.section)

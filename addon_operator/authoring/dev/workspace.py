@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from addon_operator.authoring.controlplane import ControlPlane, free_port
+from addon_operator.authoring.dev.controlplane import ControlPlane, free_port
 from addon_operator.errors import OperatorError
 from addon_operator.install.manifests import CRD_FILE
 from addon_operator.settings import OPTIONS, Settings, user_cache

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from addon_operator.cli.asking import (
+from addon_operator.cli.client import (
     name_argument,
     operator,
     output_option,
@@ -20,7 +20,7 @@ from addon_operator.cli.asking import (
 from addon_operator.cli.options import Command, setting_options, settings_from
 
 if TYPE_CHECKING:
-    from addon_operator.authoring.remote import Remote
+    from addon_operator.authoring.debug_client import DebugClient
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -36,7 +36,7 @@ def _offline_options(command: Command) -> Command:
     return command
 
 
-def _running(debug_socket: str | None, *, offline: bool, needed: bool) -> "Remote | None":
+def _running(debug_socket: str | None, *, offline: bool, needed: bool) -> "DebugClient | None":
     if offline:
         return None
     path = socket_path(debug_socket)
@@ -85,7 +85,7 @@ def render(
         raise click.UsageError("--diff asks the running operator, so it cannot go with --offline or --config-map-file")
     contents = [yamlio.load_map(file.read_bytes(), str(file)) for file in files]
     if remote := _running(debug_socket, offline=offline, needed=diff):
-        from addon_operator.authoring.remote import module_route
+        from addon_operator.authoring.debug_client import module_route
 
         body = jsonio.dumps({"files": contents, "sets": list(sets)})
         show(remote.post(module_route(name, "render"), body, debug=debug, diff=diff))
@@ -94,13 +94,14 @@ def render(
     import asyncio
 
     from addon_operator.helm.program import HelmFailed
-    from addon_operator.runtime import offline as from_files
+    from addon_operator.offline import values as from_files
+    from addon_operator.offline.render import render as render_files
     from addon_operator.values.overrides import Overrides
 
     settings = settings_from(flags)
     module, view, enabled = from_files.load(settings, name, config_map_file)
     try:
-        rendering = from_files.render(settings, module, view, enabled, Overrides(contents, sets), debug=debug)
+        rendering = render_files(settings, module, view, enabled, Overrides(contents, sets), debug=debug)
         show(asyncio.run(rendering).text)
     except HelmFailed as error:
         if debug:
@@ -137,7 +138,7 @@ def values(
     """
     import json
 
-    from addon_operator.authoring.remote import module_route
+    from addon_operator.authoring.debug_client import module_route
     from addon_operator.authoring.tables import origins_text
 
     if explain and with_global:
@@ -150,7 +151,7 @@ def values(
         origins = remote.json(module_route(name, "explain.json"), showSecrets=show_secrets)
     else:
         from addon_operator.documents import yamlio
-        from addon_operator.runtime import offline as from_files
+        from addon_operator.offline import values as from_files
 
         _, view, _ = from_files.load(settings_from(flags), name, config_map_file)
         assert view.own

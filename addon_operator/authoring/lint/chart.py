@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from addon_operator.authoring.findings import Finding, findings_of
+from addon_operator.authoring.lint.findings import Finding, findings_of
 from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
@@ -18,7 +18,7 @@ from addon_operator.helm.render.inputs import Inputs, ReleaseKey
 from addon_operator.helm.render.renderer import Renderer
 from addon_operator.hooks.discovery import find_hook_files
 from addon_operator.modules.catalog import Module
-from addon_operator.runtime import offline
+from addon_operator.offline import values as offline
 from addon_operator.settings import Settings
 from addon_operator.values.keys import GLOBAL, PUBLIC, suggestion
 from addon_operator.values.schema.reader import Schema

@@ -21,7 +21,7 @@ class Refused(OperatorError):
     """The operator answered with an error, which is the message."""
 
 
-class Remote:
+class DebugClient:
     def __init__(self, path: Path, timeout: float | None = 330) -> None:
         self.path, self._timeout = path, timeout
 

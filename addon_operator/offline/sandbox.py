@@ -15,7 +15,7 @@ from addon_operator.settings import Settings, user_cache
 _NO_CLUSTER = "{apiVersion: v1, kind: Config, current-context: there-is-no-cluster-in-tests-or-lint}\n"
 
 
-class Bench:
+class Sandbox:
     def __init__(self, settings: Settings, scratch: Path) -> None:
         self.settings, self.filters = settings, Filters()
         self._scratch = scratch

@@ -13,7 +13,7 @@ _NOISE = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".git", 
 _NOISY_ENDINGS = ("~", ".swp", ".swx", ".swo", ".pyc", "___jb_tmp___", "___jb_old___")
 
 
-class Saves:
+class FileWatch:
     def __init__(self, settings: Settings, tick: float) -> None:
         self._global = settings.global_hooks_dir.resolve()
         self._roots = [*(path.resolve() for path in settings.modules_dirs), self._global]

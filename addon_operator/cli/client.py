@@ -11,7 +11,7 @@ from addon_operator.cli.options import Command, setting_options, settings_from
 from addon_operator.settings import OPTIONS, read_settings
 
 if TYPE_CHECKING:
-    from addon_operator.authoring.remote import Remote
+    from addon_operator.authoring.debug_client import DebugClient
 
 socket_option = setting_options("debug_socket")
 secrets_option = click.option("--show-secrets", is_flag=True, help="Do not mask values that are secret.")
@@ -41,10 +41,10 @@ def socket_path(debug_socket: str | None) -> Path:
     return read_settings({"debug_socket": debug_socket}, environ).debug_socket
 
 
-def operator(debug_socket: str | None, timeout: float | None = 330) -> "Remote":
-    from addon_operator.authoring.remote import Remote
+def operator(debug_socket: str | None, timeout: float | None = 330) -> "DebugClient":
+    from addon_operator.authoring.debug_client import DebugClient
 
-    return Remote(socket_path(debug_socket), timeout)
+    return DebugClient(socket_path(debug_socket), timeout)
 
 
 def show(body: bytes | str) -> None:

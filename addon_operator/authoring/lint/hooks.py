@@ -7,21 +7,21 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
-from addon_operator.authoring.findings import Finding, findings_of
+from addon_operator.authoring.lint.findings import Finding, findings_of
 from addon_operator.hooks.discovery import find_hook_files
-from addon_operator.testing.bench import Bench
+from addon_operator.offline.sandbox import Sandbox
 
 _FIELD_PATH = re.compile(r"(?:[\w\[\].]+\.)?(\w+)(?:\[\d+\])?: ")
 
 
-async def lint_hooks(bench: Bench, root: Path, module: str | None) -> list[Finding]:
+async def lint_hooks(sandbox: Sandbox, root: Path, module: str | None) -> list[Finding]:
     found = find_hook_files(root, is_global=module is None)
     findings = []
     for skipped in found.skipped:
         path = Path(skipped.source)
         is_script = path.suffix in (".sh", ".py") or _head(path).startswith(b"#!")
         findings += findings_of(skipped, path, "error" if is_script else "warning")
-    _, problems = await bench.load(found.files, module)
+    _, problems = await sandbox.load(found.files, module)
     return findings + [_located(finding) for problem in problems for finding in findings_of(problem, root)]
 
 

@@ -8,7 +8,7 @@ from addon_operator.hooks.config.bindings import Kubernetes
 from addon_operator.hooks.contexts import Context
 from addon_operator.hooks.loading import Hook
 from addon_operator.hooks.snapshots import Item, Snapshot, item_of
-from addon_operator.testing.selection import watched
+from addon_operator.offline.selection import watched
 
 
 async def snapshots_of(hook: Hook, objects: Sequence[Json], filters: Filters) -> list[Snapshot]:

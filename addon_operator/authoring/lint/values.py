@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from addon_operator.authoring.findings import Finding
+from addon_operator.authoring.lint.findings import Finding
 from addon_operator.documents import yamlio
 from addon_operator.documents.paths import ABSENT, dotted, find
 from addon_operator.errors import InvalidInput

@@ -11,15 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from addon_operator.authoring import toolchain
-from addon_operator.authoring.child import Child
-from addon_operator.authoring.display import Display
-from addon_operator.authoring.outcome import Outcome, Referee
-from addon_operator.authoring.remote import Refused, Unreachable
-from addon_operator.authoring.saves import Saves
-from addon_operator.authoring.workspace import Workspace
+from addon_operator.authoring.debug_client import Refused, Unreachable
+from addon_operator.authoring.dev.display import Display
+from addon_operator.authoring.dev.file_watch import FileWatch
+from addon_operator.authoring.dev.once import Outcome, Referee
+from addon_operator.authoring.dev.operator_process import OperatorProcess
+from addon_operator.authoring.dev.workspace import Workspace
 from addon_operator.errors import OperatorError
 from addon_operator.modules.catalog import discover
-from addon_operator.runtime.offline import read_config_map
+from addon_operator.offline.values import read_config_map
 from addon_operator.settings import Settings
 
 _TICK = 0.25
@@ -49,18 +49,18 @@ def run(request: Request) -> int:
             workspace = stack.enter_context(Workspace(settings, tools, request.kube_context))
             _say(f"Using the context {request.kube_context}." if request.kube_context else "Starting a control plane.")
             workspace.prepare_cluster(config_map)
-            child = stack.enter_context(Child(workspace, request.flags))
+            child = stack.enter_context(OperatorProcess(workspace, request.flags))
             _say(_directions(workspace, request))
             display = stack.enter_context(Display())
             if request.once:
                 return _converge_once(workspace, child, display, request.timeout)
-            _follow(workspace, child, display, stack.enter_context(Saves(settings, _TICK)))
+            _follow(workspace, child, display, stack.enter_context(FileWatch(settings, _TICK)))
     except KeyboardInterrupt:
         pass
     return 130 if request.once else 0
 
 
-def _converge_once(workspace: Workspace, child: Child, display: Display, timeout: float) -> int:
+def _converge_once(workspace: Workspace, child: OperatorProcess, display: Display, timeout: float) -> int:
     referee, began = Referee(), time.monotonic()
     child.start()
     while True:
@@ -80,7 +80,7 @@ def _converge_once(workspace: Workspace, child: Child, display: Display, timeout
             return 1
 
 
-def _follow(workspace: Workspace, child: Child, display: Display, saves: Saves) -> None:
+def _follow(workspace: Workspace, child: OperatorProcess, display: Display, saves: FileWatch) -> None:
     unsent: set[Path] = set()
     refusal = ""
     child.start()

@@ -1,0 +1,1 @@
+"""Modules with no running operator: for commands, lint and the test plugin."""
