@@ -22,7 +22,7 @@ class EnabledState(Enum):
 
 @dataclass(frozen=True)
 class Enablement:
-    standing: EnabledState
+    state: EnabledState
     reason: str = ""
     explicit: bool = False  # a `false` in config values, which no hook can overrule later
     by_script: bool = False
@@ -127,9 +127,9 @@ def _unmet_requirement(
     for requirement in definition.requires:
         if requirement.name not in earlier:
             continue  # optional, or discovery would have made it a problem
-        required, verdict = earlier[requirement.name]
+        required, enablement = earlier[requirement.name]
         needs = f"{file} requires module {required.name}"
-        if verdict.standing is EnabledState.ENABLED:
+        if enablement.state is EnabledState.ENABLED:
             if not requirement.constraint.allows(version := required.version or "0.0.0"):
                 found.append(
                     Enablement(
@@ -138,19 +138,19 @@ def _unmet_requirement(
                     )
                 )
         elif not requirement.optional:
-            found.append(_follow(verdict, needs, candidate.from_go))
-    return min(found, key=lambda verdict: verdict.standing is not EnabledState.DISABLED, default=None)
+            found.append(_follow(enablement, needs, candidate.from_go))
+    return min(found, key=lambda enablement: enablement.state is not EnabledState.DISABLED, default=None)
 
 
 def _follow(required: Enablement, needs: str, from_go: bool) -> Enablement:
-    if required.standing not in (
+    if required.state not in (
         EnabledState.DISABLED,
         EnabledState.SCRIPT_SAID_NO_ONCE,
         EnabledState.DISABLED_KEEP_RELEASE,
     ):
         return Enablement(EnabledState.WAITING, f"{needs}, which cannot run")
     reason = f"{needs}, which is disabled"
-    if required.standing is not EnabledState.DISABLED:
+    if required.state is not EnabledState.DISABLED:
         return Enablement(EnabledState.DISABLED_KEEP_RELEASE, reason)
     if from_go:
         return Enablement(
@@ -161,18 +161,18 @@ def _follow(required: Enablement, needs: str, from_go: bool) -> Enablement:
     return Enablement(EnabledState.DISABLED, reason, explicit=required.explicit)
 
 
-def after_script(verdict: Enablement, said: ScriptAnswer | None) -> Enablement:
+def after_script(enablement: Enablement, said: ScriptAnswer | None) -> Enablement:
     if said is None:
         return Enablement(EnabledState.UNDECIDED, "its enabled script is running", by_script=True)
     if said.enabled is None:
         return Enablement(EnabledState.UNDECIDED, said.reason, by_script=True)
     if said.enabled:
-        return verdict
+        return enablement
     reason = f"its enabled script said false: {said.reason}".removesuffix(": ")
     return Enablement(EnabledState.DISABLED if said.twice else EnabledState.SCRIPT_SAID_NO_ONCE, reason, by_script=True)
 
 
-def counts_as_enabled(verdict: Enablement, present: bool) -> bool:
+def counts_as_enabled(enablement: Enablement, present: bool) -> bool:
     """A module in doubt that is still installed stays in `enabledModules`, so that others do not react to a fault."""
-    in_doubt = verdict.standing in (EnabledState.UNDECIDED, EnabledState.INVALID, EnabledState.WAITING)
-    return verdict.standing is EnabledState.ENABLED or (in_doubt and present)
+    in_doubt = enablement.state in (EnabledState.UNDECIDED, EnabledState.INVALID, EnabledState.WAITING)
+    return enablement.state is EnabledState.ENABLED or (in_doubt and present)

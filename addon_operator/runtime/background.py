@@ -49,3 +49,28 @@ async def wait_and_clear(event: asyncio.Event, timeout: float | None = None) -> 
         async with asyncio.timeout(timeout):
             await event.wait()
     event.clear()
+
+
+async def together(*steps: Awaitable[object]) -> None:
+    """The first failure stops the others, and is raised as it is."""
+    tasks = [asyncio.ensure_future(step) for step in steps]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def first_of(*activities: Awaitable[object]) -> None:
+    """When one ends, the others are stopped and awaited. Raises what any of them raised."""
+    tasks = [asyncio.ensure_future(activity) for activity in activities]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+    for task in tasks:
+        if not task.cancelled():
+            task.result()

@@ -4,7 +4,7 @@ import asyncio
 import ctypes
 import itertools
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -15,16 +15,17 @@ from aiohttp import web
 from addon_operator import __version__, logs
 from addon_operator.errors import OperatorError
 from addon_operator.kube.api import Api, Connection, connect
+from addon_operator.runtime.background import first_of
 from addon_operator.runtime.leadership import Election
 from addon_operator.runtime.listening import listen
-from addon_operator.runtime.metrics import Metrics
 from addon_operator.runtime.operator import Operator
-from addon_operator.runtime.reporter import Reporter
 from addon_operator.runtime.servers.debug import Debug, standby_app
 from addon_operator.runtime.servers.parameters import Parameters
 from addon_operator.runtime.servers.public import Public
 from addon_operator.runtime.services import open_services
-from addon_operator.runtime.traffic import Traffic
+from addon_operator.runtime.status.module_configs import Reporter
+from addon_operator.runtime.telemetry.api_requests import ApiRequestObserver
+from addon_operator.runtime.telemetry.metrics import Metrics
 from addon_operator.settings import Settings
 
 HELM_GRACE_SECONDS = 15
@@ -70,17 +71,17 @@ async def _serve(settings: Settings, stop: asyncio.Event, handle_signals: Callab
     log.info(f"addon-operator {__version__} starts")
     metrics = Metrics(settings)
     public = Public(metrics, settings.high_availability)
-    traffic = Traffic(metrics, log_requests=settings.debug_kubernetes_api)
+    observer = ApiRequestObserver(metrics, log_requests=settings.debug_kubernetes_api)
     async with AsyncExitStack() as stack:
         stack.push_async_callback((await listen(public.app(), _addresses(settings))).close)
         connection = Connection(settings.kube_config, settings.kube_context, settings.kube_server)
-        api = await stack.enter_async_context(connect(connection, traffic))
-        traffic.host = urlsplit(api.credentials.server).netloc
+        api = await stack.enter_async_context(connect(connection, observer))
+        observer.host = urlsplit(api.credentials.server).netloc
         settings = replace(settings, namespace=settings.namespace or api.default_namespace)
         if settings.high_availability:
             public.election = Election(api, settings)
             stack.push_async_callback(public.election.close)
-        await _first_of(_lead(settings, api, public, handle_signals), _count_ticks(public), stop.wait())
+        await first_of(_lead(settings, api, public, handle_signals), _count_ticks(public), stop.wait())
     log.info("addon-operator has stopped")
 
 
@@ -98,7 +99,7 @@ async def _lead(settings: Settings, api: Api, public: Public, handle_signals: Ca
         await election.win()
     holding = asyncio.create_task(election.hold())
     try:  # shielded, so that the lease is renewed for as long as it takes to stop
-        await _first_of(_operate(settings, api, public, handle_signals), asyncio.shield(holding))
+        await first_of(_operate(settings, api, public, handle_signals), asyncio.shield(holding))
     finally:
         holding.cancel()
 
@@ -108,7 +109,7 @@ async def _operate(settings: Settings, api: Api, public: Public, handle_signals:
         operator = public.operator = Operator(services)
         if election := public.election:
             operator.listeners.append(lambda: election.announce_ready(operator.converger.ready))
-        debug = partial(Debug, operator, Parameters(settings, operator.configuration))
+        debug = partial(Debug, operator, Parameters(settings, operator.config))
         await stack.enter_async_context(_debug_socket(settings, debug(private=True).app()))
         if address := settings.debug_http_address:
             stack.push_async_callback((await listen(debug(private=False).app(), [address])).close)
@@ -132,20 +133,6 @@ async def _debug_socket(settings: Settings, app: web.Application) -> AsyncIterat
 async def _count_ticks(public: Public) -> None:
     for tick in itertools.count():
         public.metrics.count("live_ticks", by=tick > 0 and tick % 2 == 0)
-        sections = public.operator.configuration.sections.values() if public.operator else ()
+        sections = public.operator.config.sections.values() if public.operator else ()
         public.metrics.count("config_values_errors_total", by=any(configured.problem for configured in sections))
         await asyncio.sleep(5)
-
-
-async def _first_of(*activities: Awaitable[object]) -> None:
-    """When one ends, the others are stopped and awaited. Raises what any of them raised."""
-    tasks = [asyncio.ensure_future(activity) for activity in activities]
-    try:
-        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
-    for task in tasks:
-        if not task.cancelled():
-            task.result()

@@ -24,8 +24,8 @@ from addon_operator.hooks.outputs.metrics import HookMetrics
 from addon_operator.kube.api import Api
 from addon_operator.kube.watches import Watches
 from addon_operator.runtime.background import Background
-from addon_operator.runtime.metrics import Metrics
-from addon_operator.runtime.timeline import Timeline
+from addon_operator.runtime.telemetry.metrics import Metrics
+from addon_operator.runtime.telemetry.timeline import Timeline
 from addon_operator.settings import Settings
 from addon_operator.values.store import ValuesStore
 

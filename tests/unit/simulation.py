@@ -18,11 +18,11 @@ from addon_operator.modules.definition import Definition, Requirement
 from addon_operator.modules.enabling import Candidate, ScriptAnswer, before_script
 from addon_operator.modules.ordering import in_running_order
 from addon_operator.modules.versions import Constraint
-from addon_operator.runtime.causes import Cause
-from addon_operator.runtime.converge import Converger
-from addon_operator.runtime.lanes import Abandoned
-from addon_operator.runtime.plan import Progress, Step
-from addon_operator.runtime.queues import Task
+from addon_operator.runtime.converge.lanes import Abandoned
+from addon_operator.runtime.converge.loop import Converger
+from addon_operator.runtime.converge.steps import ModuleState, Step
+from addon_operator.runtime.dispatch.queues import Task
+from addon_operator.runtime.telemetry.causes import Cause
 from addon_operator.values.config_layers import SectionConfig
 
 EXTENDERS = ("Static", "DynamicallyEnabled", "KubeConfig", "ScriptEnabled")
@@ -102,12 +102,12 @@ class World:
         self.modules = in_running_order(modules)
         self.flags, self.dynamic, self.values, self.global_values = {}, {}, Counter(), 0
         self.releases = {}  # the values that each was installed with
-        self.unconfirmed, self.culprits = set(), []
+        self.unconfirmed, self.changed_by = set(), []
         self.history, self.finished, self.enabled = [], [], []
 
     @asynccontextmanager
     async def operator(self):
-        self.progress = {m.name: Progress(m, present=m.name in self.releases) for m in self.modules}
+        self.progress = {m.name: ModuleState(m, present=m.name in self.releases) for m in self.modules}
         self.converger = converger = Converger(self, self.progress)
         running = asyncio.create_task(converger.run())
         try:
@@ -156,12 +156,12 @@ class World:
 
     async def after_all(self, cause):
         await self.work("afterAll")
-        return self.culprits
+        return self.changed_by
 
     async def purge(self):
         pass
 
-    def judge(self, m, earlier):
+    def enablement_of(self, m, earlier):
         candidate = Candidate(m.module, SectionConfig(enabled=self.flags.get(m.name)), self.dynamic.get(m.name))
         return before_script(candidate, earlier, EXTENDERS, "1.33.0")
 

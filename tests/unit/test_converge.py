@@ -2,8 +2,8 @@ from asyncio import sleep
 
 import pytest
 
-from addon_operator.runtime import converge
-from addon_operator.runtime.converge import QUICK_REPEATS
+from addon_operator.runtime.converge import loop as converge
+from addon_operator.runtime.converge.loop import QUICK_REPEATS
 from tests.unit.simulation import World, gaps, module, now, virtual, warnings_of
 
 
@@ -131,7 +131,7 @@ async def test_disabling_a_module_stops_its_run():
 async def test_scripts_that_say_false_do_not_have_every_module_judged_again():
     world, judged = World([module(f"m{n}", n, script=True) for n in range(50)]), []
     world.says = lambda name, values: False
-    world.judge = lambda m, earlier: judged.append(m) or World.judge(world, m, earlier)
+    world.enablement_of = lambda m, earlier: judged.append(m) or World.enablement_of(world, m, earlier)
     async with world.operator() as converger:
         await sleep(200)
         assert converger.ready and len(judged) == 50

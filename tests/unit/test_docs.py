@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from urllib.parse import unquote
 
-from addon_operator.runtime.metrics import METRICS
+from addon_operator.runtime.telemetry.metrics import METRICS
 from addon_operator.settings import OPTIONS
 
 ROOT = Path(__file__).parents[2]

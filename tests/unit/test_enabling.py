@@ -16,7 +16,7 @@ from addon_operator.values.config_layers import SectionConfig
 from tests.unit.simulation import EXTENDERS, module
 
 
-def judge(module, config=None, *, earlier=None, extenders=EXTENDERS, usable=True, **candidate):
+def enablement_of(module, config=None, *, earlier=None, extenders=EXTENDERS, usable=True, **candidate):
     configured = SectionConfig(enabled=config, usable=usable)
     return before_script(Candidate(module, configured, **candidate), earlier or {}, extenders, "1.30.2")
 
@@ -34,17 +34,17 @@ def judge(module, config=None, *, earlier=None, extenders=EXTENDERS, usable=True
     ],
 )
 def test_the_last_flag_wins(common, own, dynamic, config, reason):
-    verdict = judge(module("a", flag=common, own_flag=own), config, dynamic_flag=dynamic)
-    assert verdict == Enablement(
+    enablement = enablement_of(module("a", flag=common, own_flag=own), config, dynamic_flag=dynamic)
+    assert enablement == Enablement(
         EnabledState.DISABLED if reason else EnabledState.ENABLED, reason, explicit=config is False
     )
 
 
 def test_a_script_is_asked_only_if_the_flags_say_yes_and_it_is_an_extender():
     scripted = module("a", script=True)
-    assert judge(scripted).by_script
-    assert not judge(scripted, False).by_script
-    assert not judge(scripted, extenders=("Static",)).by_script
+    assert enablement_of(scripted).by_script
+    assert not enablement_of(scripted, False).by_script
+    assert not enablement_of(scripted, extenders=("Static",)).by_script
 
 
 @pytest.mark.parametrize(
@@ -58,21 +58,21 @@ def test_a_script_is_asked_only_if_the_flags_say_yes_and_it_is_an_extender():
     ],
 )
 def test_only_a_scripts_second_false_disables(said, standing):
-    assert after_script(judge(module("a", script=True)), said).standing is standing
+    assert after_script(enablement_of(module("a", script=True)), said).state is standing
 
 
 def test_faults_in_files_or_configuration_never_disable():
     invalid = module("a", problems=(InvalidInput("values.yaml", "is not a map"),))
-    assert judge(invalid) == Enablement(EnabledState.INVALID, "values.yaml: is not a map")
-    assert judge(invalid, False).standing is EnabledState.DISABLED_KEEP_RELEASE
-    assert judge(module("a"), usable=False).standing is EnabledState.WAITING
-    assert judge(module("a"), False, usable=False).standing is EnabledState.DISABLED_KEEP_RELEASE
+    assert enablement_of(invalid) == Enablement(EnabledState.INVALID, "values.yaml: is not a map")
+    assert enablement_of(invalid, False).state is EnabledState.DISABLED_KEEP_RELEASE
+    assert enablement_of(module("a"), usable=False).state is EnabledState.WAITING
+    assert enablement_of(module("a"), False, usable=False).state is EnabledState.DISABLED_KEEP_RELEASE
 
 
 def test_a_modules_own_flag_does_not_uninstall_the_go_operators_release():
-    verdict = judge(module("a", own_flag=False), from_go=True)
-    assert verdict.standing is EnabledState.ENABLED
-    assert "own values.yaml is ignored" in verdict.warning
+    enablement = enablement_of(module("a", own_flag=False), from_go=True)
+    assert enablement.state is EnabledState.ENABLED
+    assert "own values.yaml is ignored" in enablement.warning
 
 
 @pytest.mark.parametrize(
@@ -88,9 +88,9 @@ def test_a_modules_own_flag_does_not_uninstall_the_go_operators_release():
 )
 def test_a_dependent_follows_its_requirement(required, dependent):
     earlier = {"a": (module("a"), Enablement(required))}
-    assert judge(module("b", requires=["a"]), earlier=earlier).standing is dependent
-    assert judge(module("b", requires=["a"]), earlier=earlier, from_go=True).standing is not EnabledState.DISABLED
-    assert judge(module("b", optional=["a"]), earlier=earlier).standing is EnabledState.ENABLED
+    assert enablement_of(module("b", requires=["a"]), earlier=earlier).state is dependent
+    assert enablement_of(module("b", requires=["a"]), earlier=earlier, from_go=True).state is not EnabledState.DISABLED
+    assert enablement_of(module("b", optional=["a"]), earlier=earlier).state is EnabledState.ENABLED
 
 
 @pytest.mark.parametrize(
@@ -102,8 +102,8 @@ def test_a_dependent_follows_its_requirement(required, dependent):
 )
 def test_a_wrong_version_leaves_the_release(definition, reason):
     earlier = {"a": (module("a", version="1.0.0"), Enablement(EnabledState.ENABLED))}
-    verdict = judge(module("b", definition=definition), earlier=earlier)
-    assert verdict == Enablement(EnabledState.DISABLED_KEEP_RELEASE, f"/modules/b/module.yaml requires {reason}")
+    enablement = enablement_of(module("b", definition=definition), earlier=earlier)
+    assert enablement == Enablement(EnabledState.DISABLED_KEEP_RELEASE, f"/modules/b/module.yaml requires {reason}")
 
 
 def test_a_module_in_doubt_counts_as_enabled_while_it_is_installed():

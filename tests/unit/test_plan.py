@@ -1,15 +1,23 @@
 import pytest
 
 from addon_operator.modules.enabling import EnabledState, Enablement
-from addon_operator.runtime.plan import ALONE, Progress, Step, critical_in_the_way, is_settled, next_steps, retry_delay
+from addon_operator.runtime.converge.steps import (
+    ALONE,
+    ModuleState,
+    Step,
+    critical_in_the_way,
+    is_settled,
+    next_steps,
+    retry_delay,
+)
 from tests.unit.simulation import module
 
-OFF = {"verdict": Enablement(EnabledState.DISABLED), "present": True}
+OFF = {"enablement": Enablement(EnabledState.DISABLED), "present": True}
 FAILED = {"failures": 1, "tried": 1, "retry_at": 10}
 
 
 def progress(module, **state):
-    return Progress(module, **{"verdict": Enablement(EnabledState.ENABLED), "prepared": True, "due": 1} | state)
+    return ModuleState(module, **{"enablement": Enablement(EnabledState.ENABLED), "prepared": True, "due": 1} | state)
 
 
 def by_name(*modules):
@@ -48,7 +56,7 @@ def test_a_retry_starts_when_its_time_has_come():
     assert steps(progress(module("a"), **FAILED), now=10) == ["RUN a"]
 
 
-@pytest.mark.parametrize("state", [FAILED, {"verdict": Enablement(EnabledState.INVALID)}])
+@pytest.mark.parametrize("state", [FAILED, {"enablement": Enablement(EnabledState.INVALID)}])
 def test_later_orders_wait_for_a_critical_module(state):
     a, b = progress(module("a", critical=True), **state), progress(module("b", 2))
     assert steps(a, b) == []
@@ -74,6 +82,6 @@ def test_a_required_module_stays_while_a_dependent_does():
 
 @pytest.mark.parametrize("standing", EnabledState)
 def test_only_a_disabled_module_is_deleted(standing):
-    m = progress(module("a"), verdict=Enablement(standing), present=True)
+    m = progress(module("a"), enablement=Enablement(standing), present=True)
     assert ("DELETE a" in steps(m)) == (standing is EnabledState.DISABLED)
     assert is_settled(m, by_name(m), 1) == (standing is EnabledState.DISABLED_KEEP_RELEASE)

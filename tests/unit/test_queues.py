@@ -6,9 +6,9 @@ from addon_operator.errors import OperatorError
 from addon_operator.hooks.config.bindings import Kubernetes, Schedule
 from addon_operator.hooks.config.crontab import Crontab
 from addon_operator.hooks.contexts import Context
-from addon_operator.runtime import queues
-from addon_operator.runtime.causes import Cause
-from addon_operator.runtime.queues import COMPACT_AT, WARN_AT, Queue, Task, named_queue_delay
+from addon_operator.runtime.dispatch import queues
+from addon_operator.runtime.dispatch.queues import COMPACT_AT, WARN_AT, Queue, Task, named_queue_delay
+from addon_operator.runtime.telemetry.causes import Cause
 from tests.unit.simulation import event_task, gaps, hook, now, virtual, warnings_of
 
 A, B = hook("a"), hook("b")

@@ -10,9 +10,9 @@ import pytest
 from addon_operator import logs
 from addon_operator.hooks.config.bindings import Kubernetes
 from addon_operator.modules.enabling import EnabledState
-from addon_operator.runtime.lanes import Abandoned
-from addon_operator.runtime.plan import Step
-from addon_operator.runtime.queues import Queue, named_queue_delay
+from addon_operator.runtime.converge.lanes import Abandoned
+from addon_operator.runtime.converge.steps import Step
+from addon_operator.runtime.dispatch.queues import Queue, named_queue_delay
 from tests.unit.simulation import World, event_task, hook, module, now, on_virtual_time
 
 SEEDS = int(os.environ.get("SEEDS", "500"))
@@ -94,10 +94,10 @@ class UnrulyWorld(World):
         if self.rng.random() < self.fault_rate / 4:
             await self.work("purge")
 
-    def judge(self, m, earlier):
+    def enablement_of(self, m, earlier):
         if self.rng.random() < self.fault_rate / 50:
-            raise OSError("cannot judge")
-        return super().judge(m, earlier)
+            raise OSError("cannot enablement_of")
+        return super().enablement_of(m, earlier)
 
     def decided(self, enabled):
         super().decided(enabled)
@@ -124,7 +124,7 @@ class UnrulyWorld(World):
             self.attempted.add(m.name)
 
     def check_turn(self, m):
-        self.check(m.enabled and m.prepared, f"{m.name} runs while it is {m.verdict}")
+        self.check(m.enabled and m.prepared, f"{m.name} runs while it is {m.enablement}")
         for r in m.module.definition.requires:
             may_lack = r.optional and not self.progress[r.name].enabled
             self.check(may_lack or r.name in self.ran, f"{m.name} runs before its requirement {r.name}")
@@ -137,7 +137,7 @@ class UnrulyWorld(World):
                 self.check(passed, f"{m.name} runs before {other.name}")
 
     def uninstall(self, m):
-        self.check(m.verdict.standing is EnabledState.DISABLED, f"{m.name} is uninstalled while it is {m.verdict}")
+        self.check(m.enablement.state is EnabledState.DISABLED, f"{m.name} is uninstalled while it is {m.enablement}")
         self.check(self.is_disabled(m.module), f"nothing disables {m.name}")
         self.check(m.name not in self.unconfirmed, f"{m.name} is uninstalled with no confirmation")
         self.check(not self.dependents(m.name) & self.releases.keys(), f"{m.name} goes before its dependents")

@@ -16,11 +16,11 @@ from addon_operator.helm.diff import diff
 from addon_operator.helm.program import HelmFailed
 from addon_operator.hooks.config.bindings import MAIN_QUEUE
 from addon_operator.hooks.snapshots import Snapshot
-from addon_operator.runtime.hook_sets import HookSet
+from addon_operator.runtime.dispatch.hook_set import HookSet
 from addon_operator.runtime.operator import Operator
-from addon_operator.runtime.reloading import reload
+from addon_operator.runtime.reload import reload
 from addon_operator.runtime.servers import parameters, queue_dumps
-from addon_operator.runtime.status import status_of, statuses, trouble
+from addon_operator.runtime.status.phases import status_of, statuses, trouble
 from addon_operator.values.keys import GLOBAL
 from addon_operator.values.overrides import Overrides
 from addon_operator.values.sections import Section
@@ -83,7 +83,11 @@ class Debug:
         orders = [(f"order {order}", list(group)) for order, group in groupby(modules, lambda module: module.order)]
         edges = [(before[0], after[0], "") for before, after in pairwise(orders)]
         edges += [(order, module.name, "") for order, group in orders for module in group]
-        edges += [(m.name, r.name, ' [style=dashed, label="requires"]') for m in modules for r in m.definition.requires]
+        edges += [
+            (state.name, r.name, ' [style=dashed, label="requires"]')
+            for state in modules
+            for r in state.definition.requires
+        ]
         lines = [f"  {json.dumps(start)} -> {json.dumps(end)}{style};\n" for start, end, style in edges]
         return web.Response(text=f"digraph modules {{\n{''.join(lines)}}}\n")
 
@@ -118,7 +122,9 @@ class Debug:
         return _reply(request, {"enabledModules": sorted(self._operator.values.enabled)})
 
     async def _resource_monitor(self, request: web.Request) -> web.Response:
-        watched = {name: life.healer.deployed for name, life in self._operator.lives.items() if life.m.enabled}
+        watched = {
+            name: runner.healer.deployed for name, runner in self._operator.runners.items() if runner.state.enabled
+        }
         return _reply(request, {name: sorted(map(str, d.refs)) if d else "No monitor" for name, d in watched.items()})
 
     def _section(self, request: web.Request) -> Section:
@@ -164,18 +170,18 @@ class Debug:
         self._only_on_the_socket()
         name = request.match_info.get("name")
         return _reply(
-            request, _snapshots_of(self._operator.life_of(name).hooks if name else self._operator.global_hooks)
+            request, _snapshots_of(self._operator.runner_of(name).hooks if name else self._operator.global_hooks)
         )
 
     async def _render(self, request: web.Request) -> web.Response:
         self._only_on_the_socket()
-        life, services = self._operator.life_of(request.match_info["name"]), self._operator.services
-        if life.m.module.problems:
-            raise InvalidInputs(list(life.m.module.problems))
-        if not life.m.module.chart:
+        runner, services = self._operator.runner_of(request.match_info["name"]), self._operator.services
+        if runner.state.module.problems:
+            raise InvalidInputs(list(runner.state.module.problems))
+        if not runner.state.module.chart:
             return web.Response(text="")
         asked = await _body(request)
-        inputs = await life.helm.inputs(Overrides(asked.get("files", ()), asked.get("sets", ())))
+        inputs = await runner.helm.inputs(Overrides(asked.get("files", ()), asked.get("sets", ())))
         debug, releases = _is_on(request, "debug"), services.releases
         try:
             rendered = await releases.renderer.render(inputs, await services.api.discovery.served(), debug=debug)
@@ -191,19 +197,23 @@ class Debug:
 
     async def _reconcile(self, request: web.Request) -> web.Response:
         self._only_on_the_socket()
-        life = self._operator.life_of(request.match_info["name"])
-        status = status_of(self._operator, life)
-        if not life.m.enabled or not life.m.prepared or (status.phase == "Waiting" and not life.m.succeeded):
+        runner = self._operator.runner_of(request.match_info["name"])
+        status = status_of(self._operator, runner)
+        if (
+            not runner.state.enabled
+            or not runner.state.prepared
+            or (status.phase == "Waiting" and not runner.state.succeeded)
+        ):
             raise OperatorError(f"module {status.name} cannot run now, as it is {status.phase}: {status.message}")
-        await life.reconcile()
-        status = status_of(self._operator, life)
+        await runner.reconcile()
+        status = status_of(self._operator, runner)
         revision = f", and its release is at revision {status.revision}" if status.revision else ""
-        paused = "; it is in maintenance, so nothing was upgraded" if life.helm.in_maintenance() else ""
+        paused = "; it is in maintenance, so nothing was upgraded" if runner.helm.in_maintenance() else ""
         return web.Response(text=f"Module {status.name} has run{revision}{paused}\n")
 
     async def _reload(self, request: web.Request) -> web.Response:
         self._only_on_the_socket()
-        if not self._operator.configuration.sections:
+        if not self._operator.config.sections:
             raise OperatorError(self._operator.obstacle)
         await reload(self._operator, (await _body(request)).get("paths", ()))
         return web.Response()

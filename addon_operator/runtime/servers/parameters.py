@@ -6,7 +6,7 @@ import time
 from addon_operator import logs
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
-from addon_operator.runtime.configuration import Configuration
+from addon_operator.runtime.config_sync import ConfigSync
 from addon_operator.settings import LOG_LEVELS, Settings, parse_duration
 
 _DEBUG_SECONDS = 30 * 60
@@ -17,8 +17,8 @@ _DESCRIPTIONS = {
 
 
 class Parameters:
-    def __init__(self, settings: Settings, configuration: Configuration) -> None:
-        self._configuration = configuration
+    def __init__(self, settings: Settings, config: ConfigSync) -> None:
+        self._config = config
         self._defaults = {"log.configmap.events": "false", "log.level": settings.log_level}
         self._values = dict(self._defaults)
         self._expiries: dict[str, tuple[float, asyncio.TimerHandle]] = {}
@@ -43,7 +43,7 @@ class Parameters:
             self._expiries.pop(name)[1].cancel()
         self._values[name] = value
         logs.set_level(self._values["log.level"])
-        self._configuration.log_events = self._values["log.configmap.events"] == "true"
+        self._config.log_events = self._values["log.configmap.events"] == "true"
 
     def dump(self) -> list[dict[str, Json]]:
         ends = {name: logs.timestamp(at) for name, (at, _) in self._expiries.items()}

@@ -7,11 +7,11 @@ from aiohttp import web
 
 from addon_operator.documents import jsonio
 from addon_operator.runtime.leadership import NO_LEADER, Election
-from addon_operator.runtime.metrics import Metrics, Reading
 from addon_operator.runtime.operator import Operator
 from addon_operator.runtime.servers import page
+from addon_operator.runtime.servers.gauges import readings
 from addon_operator.runtime.servers.queue_dumps import converge_tasks
-from addon_operator.runtime.servers.readings import readings
+from addon_operator.runtime.telemetry.metrics import Metrics, Reading
 
 _PROMETHEUS = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
 _PAGE_HEADERS = {

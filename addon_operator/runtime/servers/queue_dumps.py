@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from addon_operator import logs
 from addon_operator.documents.jsonio import Json
 from addon_operator.hooks.config.bindings import MAIN_QUEUE
-from addon_operator.runtime.lanes import TASK_TYPES
-from addon_operator.runtime.lifecycle import Lifecycle
+from addon_operator.runtime.converge.lanes import TASK_TYPES
+from addon_operator.runtime.converge.steps import ALONE, Step
+from addon_operator.runtime.dispatch.queues import Task
+from addon_operator.runtime.lifecycle.module import ModuleRunner
 from addon_operator.runtime.operator import Operator
-from addon_operator.runtime.plan import ALONE, Step
-from addon_operator.runtime.queues import Task
 
 
 @dataclass(frozen=True)
@@ -34,24 +34,24 @@ def _of_task(task: Task) -> Entry:
     return Entry(type, details, task.cause.type, hook.module or "", hook.name, task.failures, task.error)
 
 
-def _next_step(life: Lifecycle) -> Step | None:
-    m = life.m
-    if m.step or m.leaving:
-        return m.step or Step.DELETE
-    return Step.RUN if m.due is not None and (m.enabled or m.to_be_asked) else None
+def _next_step(runner: ModuleRunner) -> Step | None:
+    state = runner.state
+    if state.step or state.leaving:
+        return state.step or Step.DELETE
+    return Step.RUN if state.due is not None and (state.enabled or state.to_be_asked) else None
 
 
 def entries(operator: Operator) -> dict[str, list[Entry]]:
     converger, main = operator.converger, []
-    for life in sorted(operator.lives.values(), key=lambda life: life.m.step is None):
-        if step := _next_step(life):
-            m, cause = life.m, converger.lanes.causes.get(life.m.name, converger.cause)
-            details = m.name + (":doStartup" if step is Step.RUN and not life.hooks.started else "")
-            main.append(Entry(TASK_TYPES[step], details, cause.type, m.name, "", m.failures, m.error))
+    for runner in sorted(operator.runners.values(), key=lambda runner: runner.state.step is None):
+        if step := _next_step(runner):
+            state, cause = runner.state, converger.lanes.causes.get(runner.state.name, converger.cause)
+            details = state.name + (":doStartup" if step is Step.RUN and not runner.hooks.started else "")
+            main.append(Entry(TASK_TYPES[step], details, cause.type, state.name, "", state.failures, state.error))
     if converger.in_progress:
         failures, error = converger.failures, converger.error
         main.append(Entry("ConvergeModules", "converge", converger.cause.type, failures=failures, error=error))
-    lanes = (operator.lane, *(life.lane for life in operator.lives.values()))
+    lanes = (operator.lane, *(runner.lane for runner in operator.runners.values()))
     named = {name: [*map(_of_task, queue.tasks)] for name, queue in sorted(operator.queues.by_name.items())}
     return {MAIN_QUEUE: main + [_of_task(task) for lane in lanes for task in lane.tasks]} | named
 
@@ -59,7 +59,7 @@ def entries(operator: Operator) -> dict[str, list[Entry]]:
 def converge_tasks(operator: Operator) -> int:
     if not operator.converger.in_progress:
         return 0
-    return 1 + sum(_next_step(life) is not None and life.m.due != ALONE for life in operator.lives.values())
+    return 1 + sum(_next_step(runner) is not None and runner.state.due != ALONE for runner in operator.runners.values())
 
 
 def queue_dump(name: str, tasks: list[Entry]) -> dict[str, Json]:

@@ -9,8 +9,8 @@ from addon_operator import logs
 from addon_operator.errors import OperatorError, describe
 from addon_operator.kube.api import ApiError
 from addon_operator.runtime.background import wait_and_clear
-from addon_operator.runtime.configuration import Configuration
-from addon_operator.runtime.hook_sets import HookSet
+from addon_operator.runtime.config_sync import ConfigSync
+from addon_operator.runtime.dispatch.hook_set import HookSet
 from addon_operator.runtime.services import Services
 from addon_operator.runtime.webhooks.endpoint import current_certificate, label_this_pod
 from addon_operator.runtime.webhooks.registration import Registration
@@ -30,9 +30,9 @@ class _Entry:
 
 
 class Webhooks:
-    def __init__(self, services: Services, configuration: Configuration) -> None:
-        self._services, self._settings, self._configuration = services, services.settings, configuration
-        self._server = Server(configuration.refusal)
+    def __init__(self, services: Services, config: ConfigSync) -> None:
+        self._services, self._settings, self._config = services, services.settings, config
+        self._server = Server(config.refusal)
         self._registration = Registration(services.api, services.settings)
         self._entries: dict[str | None, _Entry] = {}  # by module
         self._warned: set[str | None] = set()
@@ -136,12 +136,12 @@ class Webhooks:
                 self._drop_soon(module)
 
     def notice_module_configs(self) -> None:
-        if self._checks_module_configs not in (None, self._configuration.stored.has(MODULE_CONFIG)):
+        if self._checks_module_configs not in (None, self._config.stored.has(MODULE_CONFIG)):
             self._due.set()
 
     async def _write(self) -> None:
         routes = self._server.routes = routes_of(self._served())
-        checks = self._settings.admission_enabled and self._configuration.stored.has(MODULE_CONFIG)
+        checks = self._settings.admission_enabled and self._config.stored.has(MODULE_CONFIG)
         self._checks_module_configs = checks
         if self._served() or checks or self._stale:
             self._stale, modules = True, [name for name in self._entries if name]

@@ -9,7 +9,7 @@ from addon_operator.errors import InvalidInput, OperatorError, describe
 from addon_operator.hooks.contexts import Context
 from addon_operator.hooks.execution import ADMISSION_RESPONSE, CONVERSION_RESPONSE
 from addon_operator.hooks.outputs.reviews import Rule, admission_answer, chain, converted_objects
-from addon_operator.runtime.hook_sets import HookSet
+from addon_operator.runtime.dispatch.hook_set import HookSet
 from addon_operator.runtime.webhooks.routes import Check
 
 log = logs.logger("webhooks")

@@ -9,7 +9,7 @@ from addon_operator.errors import OperatorError
 from addon_operator.hooks.config.bindings import Admission
 from addon_operator.hooks.loading import Hook
 from addon_operator.hooks.outputs.reviews import Rule, rules_of
-from addon_operator.runtime.hook_sets import HookSet
+from addon_operator.runtime.dispatch.hook_set import HookSet
 
 
 class Check(NamedTuple):

@@ -8,7 +8,7 @@ from addon_operator.documents.jsonio import Json, same
 from addon_operator.helm.drift import Difference, content, differences, is_respelling
 from addon_operator.helm.render.manifests import Ref
 from addon_operator.kube.api import JSON_PATCH, ApiError, Resource
-from addon_operator.runtime.plan import Progress
+from addon_operator.runtime.converge.steps import ModuleState
 from addon_operator.runtime.services import Services
 
 log = logs.logger("auto-heal")
@@ -22,9 +22,9 @@ class Suspect(NamedTuple):
 
 
 class Drift:
-    def __init__(self, m: Progress, services: Services) -> None:
+    def __init__(self, state: ModuleState, services: Services) -> None:
         self.standing: dict[Ref, str] = {}  # drift that was not corrected, for the status
-        self._m, self._services = m, services
+        self._state, self._services = state, services
         self._judged: dict[Ref, Json] = {}  # the content that needs no second look
 
     def forget(self) -> None:
@@ -33,7 +33,7 @@ class Drift:
     def suspect(self, ref: Ref, resource: Resource, wanted: Json, live: Json) -> list[Suspect]:
         if same(self._judged.get(ref), content(live)):
             return []
-        if found := differences(wanted, live, self._m.module.definition.drift_ignore):
+        if found := differences(wanted, live, self._state.module.definition.drift_ignore):
             return [Suspect(ref, resource, live, found)]
         self._judged[ref] = content(live)
         self.standing.pop(ref, None)
@@ -44,7 +44,7 @@ class Drift:
         return any([await self._handle(suspect) for suspect in suspects])
 
     async def _handle(self, suspect: Suspect) -> bool:
-        ref, corrects = suspect.ref, self._m.module.definition.drift == "correct"
+        ref, corrects = suspect.ref, self._state.module.definition.drift == "correct"
         drifted = _described(ref, suspect.differences)
         try:
             # The API server respells some values, so only its own answer shows whether the patch changes anything.
@@ -54,7 +54,7 @@ class Drift:
                 drifted = _described(ref, real or suspect.differences)
                 if corrects:
                     await self._patch(suspect)
-                self._services.metrics.count("modules_drifted_resources_total", self._m.name, str(ref))
+                self._services.metrics.count("modules_drifted_resources_total", self._state.name, str(ref))
                 log.warn(f"{drifted}; corrected" if corrects else drifted)
                 if corrects:
                     return True

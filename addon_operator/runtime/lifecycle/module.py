@@ -10,20 +10,20 @@ from addon_operator import logs
 from addon_operator.documents.jsonio import same
 from addon_operator.errors import InvalidInput, OperatorError, describe
 from addon_operator.helm.chart.crd_files import Shipped
-from addon_operator.runtime.causes import Cause
-from addon_operator.runtime.configuration import Configuration
-from addon_operator.runtime.converge import QUICK_REPEATS, Converger
-from addon_operator.runtime.healing import Healer
-from addon_operator.runtime.helm_step import HelmStep
-from addon_operator.runtime.hook_runs import Runner
-from addon_operator.runtime.hook_sets import HookSet
+from addon_operator.runtime.autoheal.healer import Healer
+from addon_operator.runtime.autoheal.watches import ObjectWatches
+from addon_operator.runtime.config_sync import ConfigSync
+from addon_operator.runtime.converge.lanes import Abandoned
+from addon_operator.runtime.converge.loop import QUICK_REPEATS, Converger
+from addon_operator.runtime.converge.steps import ModuleState, retry_delay
+from addon_operator.runtime.dispatch.hook_set import HookSet
+from addon_operator.runtime.dispatch.queues import NamedQueues, Queue
+from addon_operator.runtime.dispatch.runner import HookRunner
 from addon_operator.runtime.inventory import Inventory
-from addon_operator.runtime.lanes import Abandoned
-from addon_operator.runtime.lookouts import Lookouts
-from addon_operator.runtime.plan import Progress, retry_delay
-from addon_operator.runtime.queues import NamedQueues, Queue
+from addon_operator.runtime.lifecycle.crds import ShippedCrds
+from addon_operator.runtime.lifecycle.release import HelmStep
 from addon_operator.runtime.services import Services
-from addon_operator.runtime.shipped_crds import ShippedCrds
+from addon_operator.runtime.telemetry.causes import Cause
 from addon_operator.runtime.webhooks import Webhooks
 
 _DELETE_ORDERS = ("beforeDeleteHelm", "afterDeleteHelm")
@@ -36,56 +36,60 @@ class Surroundings:
     """The parts of the operator that all modules share."""
 
     services: Services
-    configuration: Configuration
+    config: ConfigSync
     converger: Converger
-    runner: Runner
+    hook_runner: HookRunner
     queues: NamedQueues
     inventory: Inventory
-    lookouts: Lookouts
+    object_watches: ObjectWatches
     webhooks: Webhooks
     crd_turn: asyncio.Lock
     needs_crd: Callable[[Shipped], Awaitable[bool]]
     changed: Callable[[], None]
 
 
-class Lifecycle:
-    def __init__(self, m: Progress, around: Surroundings) -> None:
-        self.m, self._around, self._services = m, around, around.services
+class ModuleRunner:
+    def __init__(self, state: ModuleState, around: Surroundings) -> None:
+        self.state, self._around, self._services = state, around, around.services
         self.lane = Queue("main", retry_delay, around.changed)
         self.hooks = self._new_hooks()
-        self.healer = Healer(m, around.services, around.lookouts, self.lane.lock, self._heal)
-        self.helm = HelmStep(m, around.services, around.inventory, self.healer, self._in_maintenance, around.changed)
+        self.healer = Healer(state, around.services, around.object_watches, self.lane.lock, self._heal)
+        self.helm = HelmStep(
+            state, around.services, around.inventory, self.healer, self._in_maintenance, around.changed
+        )
         self.crds = ShippedCrds(around.services, around.crd_turn, self.helm.inputs)
         self.seconds: float | None = None  # of the last run
         self._reconciling: list[asyncio.Future[str]] = []  # each gets the error, or nothing
         self._restless = False
 
     def _new_hooks(self) -> HookSet:
-        return HookSet(self.m.name, self.m.module.path, self.lane, self._around.queues, self._around.runner)
+        return HookSet(
+            self.state.name, self.state.module.path, self.lane, self._around.queues, self._around.hook_runner
+        )
 
     def _in_maintenance(self) -> bool:
-        return self._around.configuration.sections[self.m.name].maintenance
+        return self._around.config.sections[self.state.name].maintenance
 
     def _heal(self) -> None:
         if self.crds.names:  # an object may have gone with its CRD
-            self.m.prepared = False
-        self._around.converger.lanes.run_alone(self.m.name, Cause("DetectAbsentHelmResources"))
+            self.state.prepared = False
+        self._around.converger.lanes.run_alone(self.state.name, Cause("DetectAbsentHelmResources"))
 
     def values_changed(self) -> None:
         self.helm.superseded.set()
         self.hooks.hurry()
 
     async def prepare(self) -> None:
-        await self.crds.apply(self.m.module)
+        await self.crds.apply(self.state.module)
 
     async def run(self, cause: Cause) -> None:
         asked_at = time.monotonic()
         async with self.lane.lock:
-            if not self.m.enabled:
+            if not self.state.enabled:
                 raise Abandoned
-            began, metrics, name = time.monotonic(), self._services.metrics, self.m.name
+            began, metrics, name = time.monotonic(), self._services.metrics, self.state.name
             metrics.count("task_wait_in_queue_seconds_total", name, "", "ModuleRun", "main", by=began - asked_at)
-            self.m.present, requests = True, list(self._reconciling)
+            self.state.present, requests = True, list(self._reconciling)
             try:
                 await self._run(cause, forced=bool(requests))
             except Abandoned:
@@ -109,17 +113,17 @@ class Lifecycle:
         await self.hooks.synchronize(cause)
         for repeat in range(1 if self._restless else QUICK_REPEATS):
             await self.hooks.run_in_order("beforeHelm", cause)
-            if self.m.module.chart:
+            if self.state.module.chart:
                 await self.helm.run(cause, self.crds, forced=forced and not repeat)
                 await webhooks.point_crds_here(self.hooks)
-            elif records := self._around.inventory.records_of(self.m.name):
+            elif records := self._around.inventory.records_of(self.state.name):
                 log.warn(f"The module has no chart; its release {records[-1].place} stays until it is disabled")
-            before = sections[self.m.name].values
-            culprits = await self.hooks.run_in_order("afterHelm", cause)
-            self._restless = bool(culprits) and not same(before, sections[self.m.name].values)
+            before = sections[self.state.name].values
+            changed_by = await self.hooks.run_in_order("afterHelm", cause)
+            self._restless = bool(changed_by) and not same(before, sections[self.state.name].values)
             if not self._restless:
                 return
-        never = f"values never settle: {', '.join(culprits)} changes them after every Helm step"
+        never = f"values never settle: {', '.join(changed_by)} changes them after every Helm step"
         log.warn(f"The module is slowed down, as its {never}")
         raise OperatorError(never)
 
@@ -128,7 +132,7 @@ class Lifecycle:
         request: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._reconciling.append(request)
         self.values_changed()
-        self._around.converger.lanes.run_alone(self.m.name, Cause("Reconcile"))
+        self._around.converger.lanes.run_alone(self.state.name, Cause("Reconcile"))
         if error := await asyncio.shield(request):
             raise OperatorError(error)
 
@@ -150,11 +154,11 @@ class Lifecycle:
             except Abandoned:
                 raise
             except Exception:
-                self._services.metrics.count("module_delete_errors_total", self.m.name)
+                self._services.metrics.count("module_delete_errors_total", self.state.name)
                 raise
 
     async def _delete(self, cause: Cause) -> None:
-        inventory, name = self._around.inventory, self.m.name
+        inventory, name = self._around.inventory, self.state.name
         await self._go_on_only_if_leaving()
         self.dismiss()
         await self._around.webhooks.unregister(name)
@@ -176,22 +180,22 @@ class Lifecycle:
 
     async def _go_on_only_if_leaving(self) -> None:
         await self._around.converger.until_decided()
-        if not self.m.leaving:
+        if not self.state.leaving:
             raise Abandoned
 
     async def _forget(self) -> None:
-        await self._around.webhooks.unregister(self.m.name)
+        await self._around.webhooks.unregister(self.state.name)
         self.hooks.stop()
         self.hooks, self._restless = self._new_hooks(), False
-        self._services.hook_metrics.forget(self.m.name)
-        self._services.values.forget_patches(self.m.name)
-        if self._services.values.unpublish(self.m.module.key):
+        self._services.hook_metrics.forget(self.state.name)
+        self._services.values.forget_patches(self.state.name)
+        if self._services.values.unpublish(self.state.module.key):
             self._around.converger.converge(Cause("GlobalValuesChanged"), awaited=True)
 
     async def _remove_crds(self) -> None:
         self.crds.names, shipped = None, []
         with suppress(InvalidInput):  # then none of them was applied
-            shipped = await self.crds.read(self.m.module)
+            shipped = await self.crds.read(self.state.module)
         for item in shipped:
             if item.is_crd and not await self._around.needs_crd(item):
                 await self._go_on_only_if_leaving()

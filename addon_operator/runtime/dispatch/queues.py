@@ -15,7 +15,7 @@ from addon_operator.hooks.config.bindings import Kubernetes, Schedule
 from addon_operator.hooks.contexts import Context, without_repeated_groups
 from addon_operator.hooks.loading import Hook
 from addon_operator.kube.bursts import Burst
-from addon_operator.runtime.causes import Cause
+from addon_operator.runtime.telemetry.causes import Cause
 
 COMPACT_AT = 100
 WARN_AT = 10_000

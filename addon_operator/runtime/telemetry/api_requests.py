@@ -5,14 +5,14 @@ import time
 from addon_operator import logs
 from addon_operator.errors import describe
 from addon_operator.kube.transport import ApiError, Observer
-from addon_operator.runtime.metrics import Metrics
+from addon_operator.runtime.telemetry.metrics import Metrics
 
 _QUIET_SECONDS = 15
 
 log = logs.logger("kubernetes")
 
 
-class Traffic(Observer):
+class ApiRequestObserver(Observer):
     def __init__(self, metrics: Metrics, *, log_requests: bool) -> None:
         self.host = ""
         self._metrics, self._log_requests = metrics, log_requests

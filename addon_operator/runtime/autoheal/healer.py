@@ -10,10 +10,10 @@ from addon_operator.helm.render.manifests import Ref, ref_of
 from addon_operator.kube.api import ApiError, Query, Resource, UnknownKind
 from addon_operator.kube.mirror import Key, Mirror
 from addon_operator.kube.watches import POLL_SECONDS
+from addon_operator.runtime.autoheal.drift import Drift, Suspect
+from addon_operator.runtime.autoheal.watches import ObjectWatches
 from addon_operator.runtime.background import wait_and_clear
-from addon_operator.runtime.drifting import Drift, Suspect
-from addon_operator.runtime.lookouts import Lookouts
-from addon_operator.runtime.plan import Progress
+from addon_operator.runtime.converge.steps import ModuleState
 from addon_operator.runtime.services import Services
 
 FOREIGN_HELM_SECONDS = 15  # how long somebody else's helm may work on the release undisturbed
@@ -22,7 +22,7 @@ _QUICK_HEALS, _LONGEST_PAUSE, _CALM_SECONDS = 5, 300, 120
 log = logs.logger("auto-heal")
 
 
-class _Sight(NamedTuple):
+class _WatchedObject(NamedTuple):
     """Where one object is watched."""
 
     resource: Resource
@@ -34,12 +34,23 @@ class Healer:
     """A watch only raises suspicion. It is checked against the API server, under the lock of the module's lane."""
 
     def __init__(
-        self, m: Progress, services: Services, lookouts: Lookouts, lock: asyncio.Lock, heal: Callable[[], None]
+        self,
+        state: ModuleState,
+        services: Services,
+        object_watches: ObjectWatches,
+        lock: asyncio.Lock,
+        heal: Callable[[], None],
     ) -> None:
         self.deployed: Deployed | None = None
-        self.drift = Drift(m, services)
-        self._m, self._services, self._lookouts, self._lock, self._heal = m, services, lookouts, lock, heal
-        self._sights: dict[Ref, _Sight | None] = {}  # None if the cluster has no such kind
+        self.drift = Drift(state, services)
+        self._state, self._services, self._object_watches, self._lock, self._heal = (
+            state,
+            services,
+            object_watches,
+            lock,
+            heal,
+        )
+        self._objects: dict[Ref, _WatchedObject | None] = {}  # None if the cluster has no such kind
         self._records: Mirror | None = None
         self._joined: dict[Query, set[Key]] = {}
         self._alerted = asyncio.Event()
@@ -48,7 +59,7 @@ class Healer:
 
     async def follow(self, deployed: Deployed) -> None:
         known, self._task = self.deployed, self._task or self._services.background.keep("Auto-heal", self._guard)
-        if known and known.record.uid == deployed.record.uid and all(self._sights.values()):
+        if known and known.record.uid == deployed.record.uid and all(self._objects.values()):
             self.deployed = deployed
             return
         resources = {kind: await self._resource(*kind) for kind in {ref[:2] for ref in deployed.refs}}
@@ -64,8 +75,10 @@ class Healer:
                 places[ref] = query, (namespace or "", ref.name)
                 wanted.setdefault(query, set()).add(places[ref][1])
         mirrors = self._watch(wanted)
-        self._sights = dict.fromkeys(deployed.refs)
-        self._sights |= {ref: _Sight(query.resource, key, mirrors[query]) for ref, (query, key) in places.items()}
+        self._objects = dict.fromkeys(deployed.refs)
+        self._objects |= {
+            ref: _WatchedObject(query.resource, key, mirrors[query]) for ref, (query, key) in places.items()
+        }
         self.deployed, self._records = deployed, mirrors[records]
         self.drift.forget()
 
@@ -76,14 +89,14 @@ class Healer:
         if self._task:
             self._task.cancel()
         self._watch({})
-        self.deployed, self._task, self._sights = None, None, {}
+        self.deployed, self._task, self._objects = None, None, {}
         self.drift.forget()
 
     def _watch(self, wanted: dict[Query, set[Key]]) -> dict[Query, Mirror]:
         """Joins before it leaves, so that a watch that is still needed goes on."""
-        mirrors = {query: self._lookouts.join(query, keys, self.look_again) for query, keys in wanted.items()}
+        mirrors = {query: self._object_watches.join(query, keys, self.look_again) for query, keys in wanted.items()}
         for query, keys in self._joined.items():
-            self._lookouts.leave(query, keys - wanted.get(query, set()), self.look_again)
+            self._object_watches.leave(query, keys - wanted.get(query, set()), self.look_again)
         self._joined = wanted
         return mirrors
 
@@ -95,19 +108,21 @@ class Healer:
 
     async def absent(self) -> list[Ref]:
         """An object that has lost the operator's labels counts as absent."""
-        for sight in self._sights.values():
-            if sight:
-                await sight.mirror.answered()
+        for watched in self._objects.values():
+            if watched:
+                await watched.mirror.answered()
         return [ref for ref in self._unseen() if not await self._exists(ref)]
 
     def _unseen(self) -> list[Ref]:
-        return [ref for ref, sight in self._sights.items() if not (sight and sight.key in sight.mirror.objects)]
+        return [
+            ref for ref, watched in self._objects.items() if not (watched and watched.key in watched.mirror.objects)
+        ]
 
     async def _exists(self, ref: Ref) -> bool:
-        if not (sight := self._sights[ref]):
+        if not (watched := self._objects[ref]):
             return False
         try:
-            live = await self._services.healing_api.get(sight.resource, ref.namespace, ref.name)
+            live = await self._services.healing_api.get(watched.resource, ref.namespace, ref.name)
         except ApiError as error:
             if error.status not in (403, 405):
                 raise
@@ -124,7 +139,7 @@ class Healer:
             mended = False
             if self._suspicious():
                 async with self._lock:
-                    with logs.fields({"module": self._m.name}):
+                    with logs.fields({"module": self._state.name}):
                         mended = self._suspicious() and await self._inspect()
             recheck = None
             if self._interrupted[0]:
@@ -136,15 +151,17 @@ class Healer:
                 pause = min(2 ** min(streak - _QUICK_HEALS, 10), _LONGEST_PAUSE) if streak >= _QUICK_HEALS else 0
                 calm_at = loop.time() + pause + max(_CALM_SECONDS if pause else 10, pause)
                 if pause:
-                    log.warn(f"The release keeps being changed, so auto-heal pauses for {pause}s", module=self._m.name)
+                    log.warn(
+                        f"The release keeps being changed, so auto-heal pauses for {pause}s", module=self._state.name
+                    )
                 await asyncio.sleep(pause)
 
     def _mirrors_work(self) -> list[bool]:
-        mirrors = [self._records, *(sight and sight.mirror for sight in self._sights.values())]
+        mirrors = [self._records, *(watched and watched.mirror for watched in self._objects.values())]
         return [bool(mirror and mirror.complete) for mirror in mirrors] if self.deployed else []
 
     def _suspicious(self) -> bool:
-        if not self.deployed or not self._m.enabled or (self._m.due is not None and not self._m.failures):
+        if not self.deployed or not self._state.enabled or (self._state.due is not None and not self._state.failures):
             return False
         return self._records_moved() or bool(self._unseen()) or bool(self._drifted())
 
@@ -158,21 +175,21 @@ class Healer:
         suspects = []
         for wanted in self.deployed.objects:
             ref = ref_of(wanted, self.deployed.record.namespace)
-            if (sight := self._sights.get(ref)) and (live := sight.mirror.objects.get(sight.key)):
-                suspects += self.drift.suspect(ref, sight.resource, wanted, live)
+            if (watched := self._objects.get(ref)) and (live := watched.mirror.objects.get(watched.key)):
+                suspects += self.drift.suspect(ref, watched.resource, wanted, live)
         return suspects
 
     async def _inspect(self) -> bool:
         """Whether something had to be mended."""
         assert self.deployed
-        place, metrics, name = self.deployed.record.place, self._services.metrics, self._m.name
+        place, metrics, name = self.deployed.record.place, self._services.metrics, self._state.name
         absent = await self.absent()
         history = await self._services.releases.records.history(place)
         latest = history[-1] if history else None
         is_deployed = latest is not None and latest.status == "deployed"
         if self._is_being_worked_on(latest.uid if latest and latest.interrupted else ""):
             return False
-        if not is_deployed and not self._m.failures:
+        if not is_deployed and not self._state.failures:
             metrics.count("modules_helm_release_redeployed_total", name)
             log.warn(f"Release {place} is {latest.status if latest else 'gone'}; running the module")
         elif absent and is_deployed:

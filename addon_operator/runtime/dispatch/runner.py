@@ -18,9 +18,9 @@ from addon_operator.hooks.outputs.parse import HookOutputs, parse_outputs, patch
 from addon_operator.hooks.snapshots import Snapshot
 from addon_operator.modules.catalog import Module
 from addon_operator.modules.enabling import ScriptAnswer
-from addon_operator.runtime.causes import Cause, new_id
-from addon_operator.runtime.configuration import Configuration
+from addon_operator.runtime.config_sync import ConfigSync
 from addon_operator.runtime.services import Services
+from addon_operator.runtime.telemetry.causes import Cause, new_id
 from addon_operator.values.keys import GLOBAL
 from addon_operator.values.view import Files
 
@@ -58,13 +58,11 @@ class Outcome(NamedTuple):
     response: bytes
 
 
-class Runner:
+class HookRunner:
     """`react` is called the moment that values change, as the rest of the hook's output may still fail."""
 
-    def __init__(
-        self, services: Services, configuration: Configuration, react: Callable[[Call, Changed], None]
-    ) -> None:
-        self.services, self._configuration, self._react = services, configuration, react
+    def __init__(self, services: Services, config: ConfigSync, react: Callable[[Call, Changed], None]) -> None:
+        self.services, self._config, self._react = services, config, react
 
     async def run(self, call: Call) -> Outcome:
         hook, first, metrics = call.hook, call.contexts[0], self.services.metrics
@@ -116,7 +114,7 @@ class Runner:
         source = source_of(hook, execution.OBJECT_OPERATIONS)
         await apply_operations(effects.operations, services.hooks_api, services.filters, source)
         patch = effects.config_patch.own
-        if configured := bool(patch) and await self._configuration.patch(name, patch, str(hook.path)):
+        if configured := bool(patch) and await self._config.patch(name, patch, str(hook.path)):
             self._react(call, Changed(own=True))
         own, public = patch_values(values.sections[name], values.public, effects.values_patch, hook)
         changed = Changed(values.put(name, own), values.put_public(public), values.put_flags(effects.flags))

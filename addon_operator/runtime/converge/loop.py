@@ -1,6 +1,6 @@
 """The global side of a converge: `beforeAll`, deciding what is enabled, and `afterAll` when every module is done.
 
-This file does no I/O of its own. All that touches files, processes or the cluster is behind `World`.
+This file does no I/O of its own. All that touches files, processes or the cluster is behind `ConvergeDriver`.
 """
 
 import asyncio
@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from addon_operator import logs
 from addon_operator.errors import OperatorError, describe
 from addon_operator.modules.enabling import EnabledState, Enablement, after_script
-from addon_operator.runtime.causes import STARTUP, Cause
-from addon_operator.runtime.lanes import Lanes
-from addon_operator.runtime.plan import ALONE, Progress, Step, is_settled, retry_delay, unmet_requirement
-from addon_operator.runtime.scripts import Scripts
-from addon_operator.runtime.verdicts import Verdicts
-from addon_operator.runtime.world import World
+from addon_operator.runtime.converge.driver import ConvergeDriver
+from addon_operator.runtime.converge.enabled_scripts import Scripts
+from addon_operator.runtime.converge.enabled_set import EnabledSet
+from addon_operator.runtime.converge.lanes import Lanes
+from addon_operator.runtime.converge.steps import ALONE, ModuleState, Step, is_settled, retry_delay, unmet_requirement
+from addon_operator.runtime.telemetry.causes import STARTUP, Cause
 
 QUICK_REPEATS = 8  # how often one hook may cause more work in a row before it is made to wait
 
@@ -32,15 +32,15 @@ class _Request:
 
 
 class Converger:
-    def __init__(self, world: World, modules: dict[str, Progress]) -> None:
+    def __init__(self, driver: ConvergeDriver, modules: dict[str, ModuleState]) -> None:
         self.modules = modules
         self.lanes = Lanes(modules, self._perform, self.undecided, self._wake_up)
-        self.scripts = Scripts(world.run_script, self._decide_late)
+        self.scripts = Scripts(driver.run_script, self._decide_late)
         self.ready = False
         self.cause = Cause(STARTUP)
         self.failures, self.error = 0, ""  # of the global hooks
         self.listeners: list[Callable[[], None]] = []  # told whenever anything may have changed
-        self._world, self._verdicts = world, Verdicts(world, self.lanes, self.scripts)
+        self._driver, self._enabled_set = driver, EnabledSet(driver, self.lanes, self.scripts)
         self._request: _Request | None = _Request(self.cause, from_the_start=True, awaited=True)
         self._beginning: _Request | None = None
         self._target: int | None = None  # the converge that `afterAll` waits for
@@ -65,11 +65,11 @@ class Converger:
             self._edited, self._retry_at = True, 0
         self._wake_up()
 
-    def follow_up(self, cause: Cause, culprits: Sequence[str]) -> None:
+    def follow_up(self, cause: Cause, changed_by: Sequence[str]) -> None:
         """Converge again because of what this converge did. Hooks that never stop causing that are slowed down."""
         self.converge(cause, awaited=True)
-        self._repeats.update(culprits)
-        restless = [culprit for culprit in culprits if self._repeats[culprit] > QUICK_REPEATS]
+        self._repeats.update(changed_by)
+        restless = [culprit for culprit in changed_by if self._repeats[culprit] > QUICK_REPEATS]
         if restless and not self._restarting():
             delay = retry_delay(max(map(self._repeats.__getitem__, restless)) - QUICK_REPEATS)
             self._retry_at = asyncio.get_running_loop().time() + delay
@@ -123,7 +123,7 @@ class Converger:
                     await self._finish()
                 elif rested and self._request:
                     await self._begin(self._request)
-                elif self._decision and self._verdicts.enabled is not None:
+                elif self._decision and self._enabled_set.enabled is not None:
                     await self._decide_alone()
                 elif rested and self._may_recheck():
                     await self._ask_all_scripts()
@@ -149,16 +149,16 @@ class Converger:
     def _may_recheck(self) -> bool:
         return self._recheck and not self._request and not any(map(self._is_getting_on, self.modules.values()))
 
-    def _is_getting_on(self, m: Progress) -> bool:
+    def _is_getting_on(self, state: ModuleState) -> bool:
         """A module that fails or waits may do so for ever, so nothing is put off for it."""
-        if m.failures:
+        if state.failures:
             return False
-        return bool(m.step) or (m.due == ALONE and m.enabled and not unmet_requirement(m, self.modules))
+        return bool(state.step) or (state.due == ALONE and state.enabled and not unmet_requirement(state, self.modules))
 
     def _all_settled(self, converge: int) -> bool:
         if self.undecided() or (self._request and self._request.awaited):
             return False
-        return all(is_settled(m, self.modules, converge) for m in reversed(self.modules.values()))
+        return all(is_settled(state, self.modules, converge) for state in reversed(self.modules.values()))
 
     async def _begin(self, request: _Request) -> None:
         self._beginning, self._request = request, None
@@ -168,12 +168,12 @@ class Converger:
         try:
             with logs.fields({"queue": "main"} | request.cause.log_fields()):
                 log.info("Converge starts", **{"task.flow": "start"})
-                await self._world.before_all(request.cause)
+                await self._driver.before_all(request.cause)
                 decision = self._decision
                 if await self._decide(thorough=True):
                     request.awaited = True
                     request.from_the_start |= bool(decision and decision.from_the_start)
-                await self._world.purge()
+                await self._driver.purge()
         except Exception:
             self._request, newer = request, self._request
             if newer:
@@ -192,10 +192,10 @@ class Converger:
         # Judged now, since a module that ends its run during `afterAll` is owed another.
         covers_latest = self._all_settled(self.lanes.converge)
         with logs.fields({"queue": "main"} | self.cause.log_fields()):
-            culprits = await self._world.after_all(self.cause)
+            changed_by = await self._driver.after_all(self.cause)
             self.failures, self.error = 0, ""
-            if culprits:
-                self.follow_up(Cause("GlobalValuesChanged"), culprits)
+            if changed_by:
+                self.follow_up(Cause("GlobalValuesChanged"), changed_by)
             if self._decision:
                 if self._retry_at > asyncio.get_running_loop().time():
                     self._decision.from_the_start = False  # or a hook that flips a flag would never be slowed down
@@ -203,7 +203,7 @@ class Converger:
             if self._request and self._request.awaited:
                 return
             seconds = asyncio.get_running_loop().time() - self._began_at
-            self._world.converged(self.cause, seconds)
+            self._driver.converged(self.cause, seconds)
             log.info(f"Converge is done after {seconds:.2f}s", **{"task.flow": "end"})
         if covers_latest:
             self._target = None
@@ -212,7 +212,7 @@ class Converger:
         self._repeats.clear()
         if not self.ready:
             self.ready = True
-            self._verdicts.first_converge_is_done()
+            self._enabled_set.first_converge_is_done()
 
     async def _decide_alone(self) -> None:
         request = self._decision
@@ -222,25 +222,31 @@ class Converger:
             if changed and request.from_the_start:
                 self.converge(request.cause, from_the_start=True)
             elif changed:
-                scripted = [m.name for m in self.modules.values() if m.name in changed and m.verdict.by_script]
+                scripted = [
+                    state.name
+                    for state in self.modules.values()
+                    if state.name in changed and state.enablement.by_script
+                ]
                 self.follow_up(request.cause, [f"the enabled script of {name}" for name in scripted])
             # A confirmation may have come. If the cluster is away, the next converge tries.
             with suppress(OperatorError):
-                await self._world.purge()
+                await self._driver.purge()
 
     async def _ask_all_scripts(self) -> None:
         """After the modules that an edit touched have run, so that they do not wait for everybody's scripts."""
         cause = Cause("EnabledScript")
         with self._converge_if_it_fails(cause):
-            verdicts = await self._verdicts.gather(thorough=True, stop=lambda: bool(self._request or self._decision))
-            if verdicts is not None:
+            enablements = await self._enabled_set.gather(
+                thorough=True, stop=lambda: bool(self._request or self._decision)
+            )
+            if enablements is not None:
                 self._recheck = False
-                if self._verdicts.apply(verdicts):
+                if self._enabled_set.apply(enablements):
                     self.converge(cause, from_the_start=True)
 
     @contextmanager
     def _converge_if_it_fails(self, cause: Cause) -> Iterator[None]:
-        """A converge is retried until it works, and nothing starts meanwhile on verdicts that may be out of date."""
+        """A converge is retried until it works, and nothing starts meanwhile on enablements that may be out of date."""
         try:
             yield
         except Exception:
@@ -252,19 +258,19 @@ class Converger:
         self._decision, self._deciding = None, True
         self._recheck &= not thorough
         try:
-            return self._verdicts.apply(await self._verdicts.gather(thorough=thorough) or {})
+            return self._enabled_set.apply(await self._enabled_set.gather(thorough=thorough) or {})
         finally:
             self._deciding = False
 
-    async def _perform(self, m: Progress, step: Step, cause: Cause) -> None:
+    async def _perform(self, state: ModuleState, step: Step, cause: Cause) -> None:
         if step is not Step.ASK:
-            await self._world.perform(m, step, cause)
+            await self._driver.perform(state, step, cause)
             return
-        said = await self.scripts.ask_again(m.module)
-        verdict = after_script(Enablement(EnabledState.ENABLED), said)
-        settled = not self.undecided() and self._verdicts.apply_alone(m, verdict)
+        said = await self.scripts.ask_again(state.module)
+        enablement = after_script(Enablement(EnabledState.ENABLED), said)
+        settled = not self.undecided() and self._enabled_set.apply_alone(state, enablement)
         if not settled and (
-            verdict != m.verdict or verdict.standing is EnabledState.SCRIPT_SAID_NO_ONCE or self._deciding
+            enablement != state.enablement or enablement.state is EnabledState.SCRIPT_SAID_NO_ONCE or self._deciding
         ):
             self._decide_late()
         if said and said.enabled is None:

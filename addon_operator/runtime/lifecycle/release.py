@@ -11,20 +11,20 @@ from addon_operator.helm.release.decision import is_paused
 from addon_operator.helm.release.records import Record
 from addon_operator.helm.release.wait import Superseded
 from addon_operator.helm.render.inputs import Inputs, ReleaseKey
-from addon_operator.runtime.causes import Cause
-from addon_operator.runtime.healing import Healer
+from addon_operator.runtime.autoheal.healer import Healer
+from addon_operator.runtime.converge.lanes import Abandoned
+from addon_operator.runtime.converge.steps import ModuleState
 from addon_operator.runtime.inventory import Inventory
-from addon_operator.runtime.lanes import Abandoned
-from addon_operator.runtime.plan import Progress
+from addon_operator.runtime.lifecycle.crds import ShippedCrds
 from addon_operator.runtime.services import Services
-from addon_operator.runtime.shipped_crds import ShippedCrds
+from addon_operator.runtime.telemetry.causes import Cause
 from addon_operator.values.overrides import Overrides
 
 
 class HelmStep:
     def __init__(
         self,
-        m: Progress,
+        state: ModuleState,
         services: Services,
         inventory: Inventory,
         healer: Healer,
@@ -36,16 +36,22 @@ class HelmStep:
         self.waiting = ""  # for which workloads
         self.writing = False  # stopping now would leave the release half done
         self.in_maintenance = in_maintenance
-        self._m, self._services, self._inventory, self._healer, self._changed = m, services, inventory, healer, changed
+        self._state, self._services, self._inventory, self._healer, self._changed = (
+            state,
+            services,
+            inventory,
+            healer,
+            changed,
+        )
         self._activation = ""
         self._deadline = "", 0.0
         self._last_values: dict[str, Json] | None = None
 
     async def inputs(self, overrides: Overrides | None = None) -> Inputs:
-        name, live = self._m.name, self._services.values
+        name, live = self._state.name, self._services.values
         values = live.view(name).for_helm()
         return await self._services.releases.renderer.inputs(
-            self._m.module,
+            self._state.module,
             overrides.apply(values) if overrides else values,
             live.enabled,
             self._inventory.place_of(name),
@@ -53,7 +59,7 @@ class HelmStep:
         )
 
     async def run(self, cause: Cause, crds: ShippedCrds, *, forced: bool) -> None:
-        services, name = self._services, self._m.name
+        services, name = self._services, self._state.name
         self._activation, place = cause.activation, self._inventory.place_of(name)
         with services.metrics.timed("module_helm_seconds", name, cause.activation):
             services.values.sections[name].check_for_helm()
@@ -86,7 +92,7 @@ class HelmStep:
             await self._watch_over_release(inputs)
 
     async def _leave_former_places(self, inputs: Inputs) -> None:
-        inventory, module = self._inventory, self._m.module
+        inventory, module = self._inventory, self._state.module
         for place in inventory.former_places(module.name):
             asked_for = module.definition.confirm_disabling
             if missing := inventory.confirmation_missing(module.name, [inventory.releases[place]], asked_for=asked_for):
@@ -102,7 +108,7 @@ class HelmStep:
             await self._healer.follow(self.deployed)
 
     async def uninstall(self, place: ReleaseKey) -> None:
-        with self._writing(), self._services.timeline.span(self._m.name, "helm", "uninstall"):
+        with self._writing(), self._services.timeline.span(self._state.name, "helm", "uninstall"):
             await self._inventory.uninstall(place)
         self.deployed = None
 
@@ -120,7 +126,7 @@ class HelmStep:
 
     @contextmanager
     def timed(self, operation: str) -> Iterator[None]:
-        services, name = self._services, self._m.name
+        services, name = self._services, self._state.name
         with (
             services.metrics.timed("helm_operation_seconds", name, self._activation, operation),
             services.timeline.span(name, "helm", operation),

@@ -12,7 +12,7 @@ from addon_operator.kube.discovery import EVENTS
 from addon_operator.modules.names import NAME
 from addon_operator.runtime.background import wait_and_clear
 from addon_operator.runtime.operator import Operator
-from addon_operator.runtime.status import Phase, Status, status_of, trouble
+from addon_operator.runtime.status.phases import Phase, Status, status_of, trouble
 from addon_operator.values.keys import GLOBAL
 from addon_operator.values.sections import MODULE_CONFIG
 
@@ -35,18 +35,18 @@ class Reporter:
         while True:
             await wait_and_clear(self._news)
             await asyncio.sleep(_PAUSE_SECONDS)
-            stored = self._operator.configuration.stored
+            stored = self._operator.config.stored
             if stored.has(MODULE_CONFIG) and "status" not in self._refused:
-                for name in dict.fromkeys([*self._operator.lives, *stored.module_configs, *stored.orphaned_specs]):
+                for name in dict.fromkeys([*self._operator.runners, *stored.module_configs, *stored.orphaned_specs]):
                     await self._keep(name)
 
     async def _keep(self, name: str) -> None:
-        configuration = self._operator.configuration
-        known = filter(None, (configuration.stored.module_configs.get(name), self._written.get(name)))
+        config = self._operator.config
+        known = filter(None, (config.stored.module_configs.get(name), self._written.get(name)))
         live = max(known, key=lambda object: int(object["metadata"]["resourceVersion"]), default=None)
         action = "status"
         try:
-            if name not in configuration.stored.module_configs:
+            if name not in config.stored.module_configs:
                 action = "create"
                 await self._create(name)
             # While an edit is being weighed, `kubectl wait` must not take the old phase for its outcome.
@@ -59,18 +59,18 @@ class Reporter:
                 raise
 
     async def _create(self, name: str) -> None:
-        configuration = self._operator.configuration
-        wanted = name in self._operator.lives or name in configuration.stored.orphaned_specs
+        config = self._operator.config
+        wanted = name in self._operator.runners or name in config.stored.orphaned_specs
         if wanted and "create" not in self._refused and re.fullmatch(NAME, name):
-            spec = configuration.stored.orphaned_specs.get(name, {})
-            configuration.poke()
-            await self._api.create(MODULE_CONFIGS, configuration.store.module_config(name, spec))
+            spec = config.stored.orphaned_specs.get(name, {})
+            config.poke()
+            await self._api.create(MODULE_CONFIGS, config.store.module_config(name, spec))
 
     async def _report(self, name: str, live: Json) -> None:
-        configuration = self._operator.configuration
+        config = self._operator.config
         status = self._status(name)
-        generation = configuration.stored.module_configs[name]["metadata"]["generation"]
-        refused = name in configuration.sections and configuration.sections[name].problem is not None
+        generation = config.stored.module_configs[name]["metadata"]["generation"]
+        refused = name in config.sections and config.sections[name].problem is not None
         old = live.get("status") or {}
         new = _status_field(status, generation, old, refused=refused)
         if {key: value for key, value in new.items() if value is not None} == old:
@@ -88,8 +88,8 @@ class Reporter:
 
     def _status(self, name: str) -> Status:
         operator = self._operator
-        if life := operator.lives.get(name):
-            status = status_of(operator, life)
+        if runner := operator.runners.get(name):
+            status = status_of(operator, runner)
         elif name == GLOBAL:
             failing = operator.converger.error or operator.global_hooks.error
             phase: Phase = "Failed" if failing else "Running" if operator.converger.in_progress else "Ready"

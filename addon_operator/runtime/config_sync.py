@@ -28,7 +28,7 @@ _CONFLICTS = 10
 log = logs.logger("config")
 
 
-class Configuration:
+class ConfigSync:
     """`edited` is told of users' edits, with the sections whose config values or maintenance changed."""
 
     def __init__(self, services: Services, edited: Callable[[set[str]], None], read: Callable[[], None]) -> None:

@@ -14,11 +14,11 @@ from addon_operator.hooks.loading import Hook
 from addon_operator.hooks.snapshots import Event
 from addon_operator.kube.api import UnknownKind
 from addon_operator.kube.transport import TokenBucket
-from addon_operator.runtime import schedules
-from addon_operator.runtime.causes import Cause
-from addon_operator.runtime.hook_runs import Call, Runner
-from addon_operator.runtime.queues import NamedQueues, Queue, Task
-from addon_operator.runtime.watched import Watched
+from addon_operator.runtime.dispatch import schedules
+from addon_operator.runtime.dispatch.binding_watch import BindingWatch
+from addon_operator.runtime.dispatch.queues import NamedQueues, Queue, Task
+from addon_operator.runtime.dispatch.runner import Call, HookRunner
+from addon_operator.runtime.telemetry.causes import Cause
 
 _LISTING_SECONDS = 2
 
@@ -28,11 +28,19 @@ log = logs.logger("hooks")
 class HookSet:
     """Every stage may be asked for again, and goes on from where it failed. Callers hold the lane's lock."""
 
-    def __init__(self, module: str | None, root: Path, lane: Queue, named: NamedQueues, runner: Runner) -> None:
+    def __init__(
+        self, module: str | None, root: Path, lane: Queue, named: NamedQueues, hook_runner: HookRunner
+    ) -> None:
         self.module, self.hooks = module, list[Hook]()
-        self.watched: dict[Hook, list[Watched]] = {}
+        self.watched: dict[Hook, list[BindingWatch]] = {}
         self.started = self.dismissed = False
-        self._root, self._lane, self._named, self._runner, self._services = root, lane, named, runner, runner.services
+        self._root, self._lane, self._named, self._hook_runner, self._services = (
+            root,
+            lane,
+            named,
+            hook_runner,
+            hook_runner.services,
+        )
         self._loading = asyncio.Lock()
         self._loaded = self._started_up = False
         self._queues: dict[str, Queue] = {MAIN_QUEUE: lane}
@@ -46,7 +54,7 @@ class HookSet:
         errors = [*(task.error for task in tasks), *(watched.trouble for watched in self.all_watched())]
         return next(filter(None, errors), "")
 
-    def all_watched(self) -> list[Watched]:
+    def all_watched(self) -> list[BindingWatch]:
         return [watched for of_hook in self.watched.values() for watched in of_hook]
 
     async def load(self) -> None:
@@ -60,7 +68,7 @@ class HookSet:
             self.hooks, self._loaded = loaded.hooks, True
             for hook in self.hooks:
                 config = hook.config
-                self.watched[hook] = [Watched(hook, b, self._services, self._on_event) for b in config.kubernetes]
+                self.watched[hook] = [BindingWatch(hook, b, self._services, self._on_event) for b in config.kubernetes]
                 if config.min_interval:
                     self._buckets[hook] = TokenBucket(config.min_interval, config.burst)
                 for queue in {b.queue for b in config.kubernetes} | {b.queue for b in config.schedules}:
@@ -91,7 +99,7 @@ class HookSet:
         if entries := [(b.crontab, partial(self._add, hook, b)) for hook in self.hooks for b in hook.config.schedules]:
             self._ticker = self._services.background.keep("Schedules", lambda: schedules.tick(entries))
 
-    async def _start_watches(self, wanted: Sequence[Watched], *, kinds_may_lack: bool = False) -> None:
+    async def _start_watches(self, wanted: Sequence[BindingWatch], *, kinds_may_lack: bool = False) -> None:
         if waiting := [watched for watched in wanted if not watched.monitor]:
             with self._services.timeline.span(self.module, "other", "listing objects for hooks"):
                 errors = await asyncio.gather(*(watched.start() for watched in waiting))
@@ -130,15 +138,15 @@ class HookSet:
 
     async def run_in_order(self, key: str, cause: Cause) -> list[str]:
         """Returns the hooks that changed values."""
-        culprits = []
+        changed_by = []
         bound = [hook for hook in self.hooks if key in hook.config.orders]
         for hook in sorted(bound, key=lambda hook: hook.config.orders[key]):
             await self._take_token(hook)
             snapshots = [] if key == "onStartup" else [watched.snapshot for watched in self.watched[hook]]
             with self._services.timeline.span(self.module, "hook", f"{hook.name}: {key}"):
-                if (await self._runner.run(Call(hook, [Context(key)], snapshots, cause))).changed_values:
-                    culprits.append(str(hook.path))
-        return culprits
+                if (await self._hook_runner.run(Call(hook, [Context(key)], snapshots, cause))).changed_values:
+                    changed_by.append(str(hook.path))
+        return changed_by
 
     async def review(self, hook: Hook, context: Context, response: str) -> bytes:
         """Run a webhook's hook, outside the queues."""
@@ -152,9 +160,9 @@ class HookSet:
         call = Call(
             hook, [context], snapshots, Cause("Webhook"), "", in_lifecycle=False, response=response, dry_run=dry_run
         )
-        return (await self._runner.run(call)).response
+        return (await self._hook_runner.run(call)).response
 
-    def _on_event(self, watched: Watched, event: Event) -> None:
+    def _on_event(self, watched: BindingWatch, event: Event) -> None:
         self._add(watched.hook, watched.binding, event)
 
     def _add(self, hook: Hook, binding: Schedule | Kubernetes, event: Event | None = None) -> None:
@@ -189,7 +197,7 @@ class HookSet:
         try:
             span = self._services.timeline.span(self.module, "hook", f"{hook.name}: Synchronization")
             with span if shown else nullcontext():
-                await self._runner.run(call)
+                await self._hook_runner.run(call)
         finally:
             for snapshot in snapshots:
                 snapshot.since_last_read.clear()
@@ -198,7 +206,7 @@ class HookSet:
         for watched in self._synchronized_by(task):
             watched.release()
 
-    def _synchronized_by(self, task: Task) -> list[Watched]:
+    def _synchronized_by(self, task: Task) -> list[BindingWatch]:
         return [w for w in self.watched[task.hook] if any(w.binding is binding for binding in task.synchronizes)]
 
     def hurry(self) -> None:

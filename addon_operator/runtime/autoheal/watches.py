@@ -12,7 +12,7 @@ Alert = Callable[[], None]
 
 
 @dataclass
-class _Lookout:
+class _Watch:
     mirror: Mirror = field(init=False)
     alerts: dict[Key, set[Alert]] = field(default_factory=dict)
 
@@ -25,28 +25,28 @@ class _Lookout:
             alert()
 
 
-class Lookouts:
+class ObjectWatches:
     """Of objects that are watched by their metadata alone, only the label `status` is kept, for Helm's records."""
 
     def __init__(self, watches: Watches) -> None:
         self._watches = watches
-        self._running: dict[Query, _Lookout] = {}
+        self._running: dict[Query, _Watch] = {}
 
     def join(self, query: Query, keys: Collection[Key], alert: Alert) -> Mirror:
         if query not in self._running:
-            lookout = self._running[query] = _Lookout()
-            lookout.mirror = Mirror(self._watches, query, lookout.changed, _status if query.metadata_only else _whole)
+            watch = self._running[query] = _Watch()
+            watch.mirror = Mirror(self._watches, query, watch.changed, _status if query.metadata_only else _whole)
         for key in keys:
             self._running[query].alerts.setdefault(key, set()).add(alert)
         return self._running[query].mirror
 
     def leave(self, query: Query, keys: Collection[Key], alert: Alert) -> None:
-        lookout = self._running[query]
+        watch = self._running[query]
         for key in keys:
-            lookout.alerts[key].remove(alert)
-            if not lookout.alerts[key]:
-                del lookout.alerts[key]
-        if not lookout.alerts:
+            watch.alerts[key].remove(alert)
+            if not watch.alerts[key]:
+                del watch.alerts[key]
+        if not watch.alerts:
             self._running.pop(query).mirror.close()
 
 

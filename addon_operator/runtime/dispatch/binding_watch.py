@@ -15,9 +15,9 @@ from addon_operator.runtime.services import Services
 log = logs.logger("hooks")
 
 
-class Watched:
+class BindingWatch:
     def __init__(
-        self, hook: Hook, binding: Kubernetes, services: Services, on_event: Callable[["Watched", Event], None]
+        self, hook: Hook, binding: Kubernetes, services: Services, on_event: Callable[["BindingWatch", Event], None]
     ) -> None:
         self.hook, self.binding = hook, binding
         self.labels = hook.module or "", hook.name, binding.name, binding.queue, binding.kind

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from addon_operator.runtime.metrics import Reading
 from addon_operator.runtime.operator import Operator
 from addon_operator.runtime.servers.queue_dumps import entries
-from addon_operator.runtime.status import PHASES, statuses
+from addon_operator.runtime.status.phases import PHASES, statuses
+from addon_operator.runtime.telemetry.metrics import Reading
 
 
 def readings(operator: Operator) -> Iterator[Reading]:
-    for name, configured in operator.configuration.sections.items():
+    for name, configured in operator.config.sections.items():
         yield Reading("config_values_invalid", (name,), configured.problem is not None)
-        if life := operator.lives.get(name):
-            yield Reading("mm_module_info", (name, str(life.m.enabled).lower(), "true"))
+        if runner := operator.runners.get(name):
+            yield Reading("mm_module_info", (name, str(runner.state.enabled).lower(), "true"))
             if configured.maintenance:
                 yield Reading("mm_module_maintenance", (name, "NoResourceReconciliation"))
     for status in statuses(operator):

@@ -1,0 +1,1 @@
+"""Notices that a release has lost an object or has drifted, and mends it."""

@@ -1,0 +1,1 @@
+"""Decides what is enabled and which module does what next. It does no I/O of its own."""

@@ -1,0 +1,179 @@
+"""Starts the steps that the plan allows, each module in a task of its own, and keeps the books on them."""
+
+import asyncio
+import contextvars
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from addon_operator import logs
+from addon_operator.errors import describe
+from addon_operator.modules.enabling import EnabledState, Enablement
+from addon_operator.runtime.converge.steps import ALONE, ModuleState, Step, next_steps, retry_delay
+from addon_operator.runtime.telemetry.causes import STARTUP, Cause, new_id
+
+TASK_TYPES = {
+    Step.PREPARE: "ModuleEnsureCRDs",
+    Step.ASK: "ModuleRun",
+    Step.RUN: "ModuleRun",
+    Step.DELETE: "ModuleDelete",
+}
+_DONE = {Step.RUN: "Module is ready", Step.DELETE: "Module is removed"}
+
+log = logs.logger("modules")
+
+
+class Abandoned(Exception):
+    """The step ended early because it is no longer wanted as it was. It has neither failed nor succeeded."""
+
+
+def _is_its_turn(state: ModuleState, step: Step) -> bool:
+    """False, too, if its standing changed during the step, as it then starts over."""
+    return (step is Step.RUN and state.enabled) or (step is Step.ASK and state.to_be_asked)
+
+
+class Lanes:
+    def __init__(
+        self,
+        modules: dict[str, ModuleState],
+        perform: Callable[[ModuleState, Step, Cause], Awaitable[None]],
+        paused: Callable[[], bool],
+        changed: Callable[[], None],
+    ) -> None:
+        self.modules, self.converge = modules, 0
+        self.causes: dict[str, Cause] = {}
+        self._perform, self._paused, self._changed = perform, paused, changed
+        self._tasks: dict[ModuleState, asyncio.Task[None]] = {}
+        self._alarm: asyncio.Handle | None = None
+        self._closed = self._poked = False
+
+    def begin_converge(self, cause: Cause, *, from_the_start: bool) -> None:
+        """Otherwise, modules that the last converge has not reached keep their place in it."""
+        self.converge += 1
+        for state in self.modules.values():
+            if from_the_start or not state.due or not (state.enabled or state.to_be_asked):
+                state.due, self.causes[state.name] = self.converge, cause
+            state.retry_at = 0
+        self.poke()
+
+    def run_alone(self, name: str, cause: Cause) -> None:
+        """At once, also if the module is waiting to retry; but not ahead of a converge that it is due in."""
+        if state := self.modules.get(name):
+            if state.due is None:
+                state.due, self.causes[name] = ALONE, cause
+            state.retry_at = 0
+            self.poke()
+
+    def set_enablement(self, state: ModuleState, enablement: Enablement) -> None:
+        before, state.enablement = state.enablement, enablement
+        if enablement.state is before.state:
+            if enablement.state in (EnabledState.SCRIPT_SAID_NO_ONCE, EnabledState.UNDECIDED):
+                state.due = state.due or self.converge  # what it said at its turn may have been overtaken by new values
+            return
+        confirmed = (
+            before.state is EnabledState.SCRIPT_SAID_NO_ONCE
+            and enablement.state is EnabledState.DISABLED
+            and enablement.by_script
+        )
+        if not confirmed:
+            state.due, state.tried, state.succeeded = self.converge, 0, 0
+        if not (state.failures and enablement.state is EnabledState.UNDECIDED):
+            state.failures, state.error, state.retry_at = 0, "", 0
+
+    def interrupt(self, state: ModuleState) -> None:
+        """Stop the step that the module is in, with its running hook."""
+        if (task := self._tasks.get(state)) and not task.cancelling():  # a second time would cut its cleaning up short
+            task.cancel()
+
+    async def stopped(self, state: ModuleState) -> None:
+        self.interrupt(state)
+        if task := self._tasks.get(state):
+            await asyncio.wait([task])
+
+    def poke(self, delay: float = 0) -> None:
+        """Look at the plan again. Calls in one turn of the loop are served together."""
+        if self._poked:
+            return
+        self._poked = not delay
+        if self._alarm:
+            self._alarm.cancel()
+        self._alarm = asyncio.get_running_loop().call_later(delay, self._dispatch, context=contextvars.Context())
+
+    def _dispatch(self) -> None:
+        self._poked, now = False, asyncio.get_running_loop().time()
+        for state, step in () if self._closed or self._paused() else next_steps(self.modules, now):
+            claimed = None
+            if step in (Step.RUN, Step.ASK):
+                claimed, state.due = state.due, None
+            state.step = step
+            task = self._tasks[state] = asyncio.create_task(
+                self._take(state, step, self.converge), name=f"module {state.name}"
+            )
+            task.add_done_callback(partial(self._ended, state, claimed))
+        if retries := [state.retry_at for state in self.modules.values() if state.retry_at > now]:
+            self.poke(min(retries) - now)
+        self._changed()
+
+    async def _take(self, state: ModuleState, step: Step, converge: int) -> None:
+        cause = self.causes.get(state.name) or Cause(STARTUP)
+        with logs.fields({"module": state.name, "queue": "main", "task.id": new_id()} | cause.log_fields()):
+            log.debug(f"{TASK_TYPES[step]} starts", **{"task.flow": "start"})
+            try:
+                await self._perform(state, step, cause)
+            except Abandoned:
+                raise
+            except Exception as error:
+                self._failed(state, step, converge, error)
+                raise
+            self._succeeded(state, step, converge)
+
+    def _failed(self, state: ModuleState, step: Step, converge: int, error: Exception) -> None:
+        state.failures, state.error = state.failures + 1, describe(error)
+        if _is_its_turn(state, step):
+            state.tried = converge
+        # A request that came in meanwhile means new values, which deserve a try at once.
+        delay = 0 if state.due is not None and step in (Step.RUN, Step.ASK) else retry_delay(state.failures)
+        state.retry_at = asyncio.get_running_loop().time() + delay
+        log.error(
+            f"Module failed; next try in {delay:g}s", error=state.error, failures=state.failures, **{"task.flow": "end"}
+        )
+
+    def _succeeded(self, state: ModuleState, step: Step, converge: int) -> None:
+        if step is Step.PREPARE:
+            state.prepared = True
+        elif step is Step.DELETE:
+            state.present = state.prepared = False
+            state.due = state.due or self.converge
+        elif _is_its_turn(state, step):
+            if step is Step.RUN and (state.failures or state.succeeded < converge):
+                self._ask_later_scripts(state)
+            state.tried = state.succeeded = converge
+        state.failures, state.error, state.retry_at = 0, "", 0
+        log.log(
+            "info" if step in _DONE else "debug", _DONE.get(step, f"{TASK_TYPES[step]} ends"), **{"task.flow": "end"}
+        )
+
+    def _ask_later_scripts(self, state: ModuleState) -> None:
+        """Those that went ahead while this module was failing or waiting have not seen what it installs."""
+        for later in self.modules.values():
+            if later.due is None and later.module.order > state.module.order and later.to_be_asked:
+                later.due, later.succeeded = self.converge, 0
+
+    def _ended(self, state: ModuleState, claimed: int | None, task: asyncio.Task[None]) -> None:
+        state.step = None
+        del self._tasks[state]
+        if (task.cancelled() or task.exception()) and claimed is not None and not state.due:
+            state.due = claimed
+        self.poke()
+
+    async def close(self, spare: Callable[[ModuleState], bool], grace: float) -> None:
+        """Stop all steps. Those that `spare` picks get `grace` seconds to reach a point where it no longer does."""
+        self._closed = True
+        deadline = asyncio.get_running_loop().time() + grace
+        stopped: set[ModuleState] = set()
+        while self._tasks:
+            for state in self._tasks.keys() - stopped:
+                if not spare(state) or asyncio.get_running_loop().time() >= deadline:
+                    stopped.add(state)
+                    self.interrupt(state)
+            await asyncio.wait(self._tasks.values(), timeout=0.05)
+            await asyncio.sleep(0)

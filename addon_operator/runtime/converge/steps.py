@@ -1,0 +1,153 @@
+"""Which module may do what next. Pure functions of how far each module has come.
+
+Converges are numbered. A module that a converge has yet to run is `due` with that number, and may start when every
+module of an earlier order has been tried in that converge or a later one. So a new converge can follow close behind
+the last, and no stream of changes keeps the last module from its turn.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from itertools import groupby
+
+from addon_operator.modules.catalog import Module
+from addon_operator.modules.enabling import EnabledState, Enablement
+
+ALONE = 0  # due by itself, outside any converge and its order
+
+# Looking up an enum's member is slow, and the plan asks about every module after every step.
+_ENABLED, _DISABLED = EnabledState.ENABLED, EnabledState.DISABLED
+
+
+class Step(Enum):
+    PREPARE = auto()  # apply its CRDs
+    ASK = auto()  # run its enabled script again
+    RUN = auto()
+    DELETE = auto()
+
+
+@dataclass(eq=False)
+class ModuleState:
+    module: Module
+    enablement: Enablement = field(default_factory=lambda: Enablement(EnabledState.WAITING, "the operator is starting"))
+    present: bool = False  # it has a release, or its hooks have started
+    kept_because: str = ""  # why it may not be uninstalled yet, though it is disabled
+    prepared: bool = False
+    due: int | None = None
+    tried: int = 0
+    succeeded: int = 0
+    step: Step | None = None  # in progress
+    failures: int = 0
+    error: str = ""
+    retry_at: float = 0
+
+    @property
+    def name(self) -> str:
+        return self.module.name
+
+    @property
+    def enabled(self) -> bool:
+        return self.enablement.state is _ENABLED
+
+    @property
+    def leaving(self) -> bool:
+        return self.present and self.enablement.state is _DISABLED and not self.kept_because
+
+    @property
+    def to_be_asked(self) -> bool:
+        return self.enablement.by_script and not self.enabled
+
+
+Modules = Mapping[str, ModuleState]  # in running order
+
+
+def retry_delay(failures: int) -> float:
+    return float(min(2 ** min(failures - 1, 5), 30))
+
+
+def next_steps(modules: Modules, now: float) -> list[tuple[ModuleState, Step]]:
+    """CRDs come first, then deletions in reverse order, then runs. Whatever has failed once holds up nothing."""
+    steps = [(state, Step.PREPARE) for state in modules.values() if not state.prepared and state.enabled]
+    held = any(not state.failures for state, _ in steps)
+    for _, same_order in groupby(_free_to_leave(modules), lambda state: state.module.order):
+        group = list(same_order)
+        steps += [(state, Step.DELETE) for state in group if not held or state.failures]
+        held = held or any(not state.failures for state in group)
+    steps += _turns(modules, ALONE if held else math.inf)
+    return [(state, step) for state, step in steps if state.step is None and state.retry_at <= now]
+
+
+def _free_to_leave(modules: Modules) -> list[ModuleState]:
+    leaving = [
+        state for state in modules.values() if state.present and state.enablement.state is _DISABLED and state.leaving
+    ]
+    if not leaving:
+        return []
+    needed = {name for state in modules.values() if state.module.definition.requires for name in _still_needs(state)}
+    return [state for state in reversed(leaving) if state.module.name not in needed]
+
+
+def _turns(modules: Modules, passed: float) -> Iterator[tuple[ModuleState, Step]]:
+    """The modules whose order is reached. `passed` is the last converge that nothing before them holds up."""
+    converges = {state.due for state in modules.values() if state.due}
+    oldest, newest = min(converges, default=math.inf), max(converges, default=0)
+    order, reached = None, passed
+    for state in modules.values():
+        if state.module.order != order:
+            order, reached = state.module.order, passed
+        if state.due is not None and state.due <= reached:
+            if state.enabled and state.prepared and not unmet_requirement(state, modules):
+                yield state, Step.RUN
+            elif state.to_be_asked and not state.leaving:
+                yield state, Step.ASK
+        if passed >= oldest and state.succeeded < newest:  # else it makes no difference to any module that is due
+            passed = min(passed, _passed(state, unmet_requirement(state, modules) is not None))
+
+
+def _passed(state: ModuleState, waits_for_requirement: bool) -> float:
+    """The last converge in which later orders need not wait for this module."""
+    standing, critical = state.enablement.state, state.module.definition.critical
+    if standing in (EnabledState.INVALID, EnabledState.WAITING):
+        return 0 if critical else math.inf
+    if not (state.enabled or state.to_be_asked) or state.leaving:
+        return math.inf
+    if critical:
+        return state.succeeded
+    return math.inf if waits_for_requirement or (state.enabled and not state.prepared) else state.tried
+
+
+def unmet_requirement(state: ModuleState, modules: Modules) -> ModuleState | None:
+    for requirement in state.module.definition.requires if state.enabled else ():
+        required = modules.get(requirement.name)
+        if required and required.enabled and required.succeeded < max(state.due or 1, 1):
+            return required
+    return None
+
+
+def critical_in_the_way(state: ModuleState, modules: Modules) -> ModuleState | None:
+    earlier = (e for e in modules.values() if e.module.order < state.module.order and e.module.definition.critical)
+    return next((e for e in earlier if _passed(e, False) < (state.due or 0)), None)
+
+
+def dependents_in_the_way(state: ModuleState, modules: Modules) -> list[ModuleState]:
+    """A required module is deleted last."""
+    return [other for other in modules.values() if state.name in _still_needs(other)]
+
+
+def _still_needs(state: ModuleState) -> list[str]:
+    return [r.name for r in state.module.definition.requires if state.present and (state.leaving or not r.optional)]
+
+
+def is_settled(state: ModuleState, modules: Modules, converge: int) -> bool:
+    """Whether the module has done its part in a converge. `afterAll` and readiness wait for all to."""
+    if state.enablement.state in (
+        EnabledState.INVALID,
+        EnabledState.WAITING,
+        EnabledState.UNDECIDED,
+        EnabledState.SCRIPT_SAID_NO_ONCE,
+    ):
+        return False
+    if state.leaving:
+        return bool(dependents_in_the_way(state, modules))
+    return state.succeeded >= converge if state.enabled or state.to_be_asked else True

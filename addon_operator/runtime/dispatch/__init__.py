@@ -1,0 +1,1 @@
+"""From an event or a tick to a hook's run."""

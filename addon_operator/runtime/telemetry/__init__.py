@@ -1,0 +1,1 @@
+"""Metrics, the timeline of a converge, and why things run."""
