@@ -7,9 +7,9 @@ pytest.register_assert_rewrite("tests.harness")
 from tests.harness import Cluster, Operator, Proxy, Tree, use_toolchain  # noqa: E402
 
 
-@pytest.fixture(scope="session", autouse=True)
+@pytest.fixture(scope="session")
 def tools():
-    """helm, kubectl and jq are on PATH for every test. HELM=3 selects Helm 3."""
+    """helm, kubectl and jq are on PATH. HELM=3 selects Helm 3."""
     return use_toolchain()
 
 

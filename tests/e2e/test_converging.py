@@ -4,8 +4,8 @@ import json
 
 import yaml
 
-from tests.e2e.observing import dumped, is_idle, metric, phases, records, statuses
 from tests.harness import add, emit, holds, patch_from_context, patch_values, until
+from tests.harness.observing import dumped, is_idle, metric, phases, records, statuses
 
 MAINTENANCE = "maintenance.deckhouse.io/no-resource-reconciliation"
 

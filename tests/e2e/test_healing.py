@@ -1,8 +1,8 @@
 """Auto-heal, and the life of the CRDs in crds/."""
 
-from tests.e2e.observing import metric
-from tests.e2e.releasing import CRDS, established, reaches
 from tests.harness import crd, holds, until
+from tests.harness.observing import metric
+from tests.harness.releasing import CRDS, established, reaches
 
 
 def healed(op, revision):

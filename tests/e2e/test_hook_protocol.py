@@ -6,8 +6,8 @@ import subprocess
 import sys
 from itertools import pairwise
 
-from tests.e2e.observing import dumped, is_idle, metric, phases, statuses
 from tests.harness import add, crd, emit, patch_from_context, patch_values, until
+from tests.harness.observing import dumped, is_idle, metric, phases, statuses
 
 KEEP_CONTEXTS = 'jq -c ".[]" "$BINDING_CONTEXT_PATH" >>"$0.txt"'
 

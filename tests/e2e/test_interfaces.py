@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.observing import debug, dumped, fetch, is_idle, metric, records, samples
 from tests.harness import free_port, until
+from tests.harness.observing import debug, dumped, fetch, is_idle, metric, records, samples
 
 HOOK = "hook binding queue activation"
 WATCH = "module hook binding queue kind"

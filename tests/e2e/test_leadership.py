@@ -2,8 +2,8 @@
 
 import psutil
 
-from tests.e2e.observing import fetch, metric
 from tests.harness import Operator, cli, holds, until
+from tests.harness.observing import fetch, metric
 
 WAITING = "HA mode is enabled and waiting for acquiring the lock.\n"
 

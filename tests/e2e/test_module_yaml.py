@@ -8,9 +8,9 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 from addon_operator.runtime.webhooks.certificates import renewed
-from tests.e2e.observing import metric, phases, records, statuses
-from tests.e2e.releasing import deployment, module, reaches
 from tests.harness import add, cli, holds, patch_values, until
+from tests.harness.observing import metric, phases, records, statuses
+from tests.harness.releasing import deployment, module, reaches
 
 
 def requires(**modules):

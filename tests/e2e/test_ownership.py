@@ -1,7 +1,7 @@
 """Which releases the operator takes over, purges and leaves alone."""
 
-from tests.e2e.observing import is_idle, phases, records, statuses
 from tests.harness import until
+from tests.harness.observing import is_idle, phases, records, statuses
 
 MAINTENANCE = "maintenance.deckhouse.io/no-resource-reconciliation"
 CHECKSUM = "moduleChecksum=0123456789abcdef0123456789abcdef"

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import yaml
 
-from tests.e2e.observing import dumped, is_idle, metric, phases, records, samples, statuses
 from tests.harness import cli, crd, emit, until
+from tests.harness.observing import dumped, is_idle, metric, phases, records, samples, statuses
 
 NEVER_ENDS = """\
 apiVersion: batch/v1

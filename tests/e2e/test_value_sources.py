@@ -6,9 +6,9 @@ import json
 import pytest
 import yaml
 
-from tests.e2e.observing import debug
-from tests.e2e.releasing import install_module_configs, reaches, remove_module_configs, serving_webhooks
 from tests.harness import add, emit, until
+from tests.harness.observing import debug
+from tests.harness.releasing import install_module_configs, reaches, remove_module_configs, serving_webhooks
 from tests.harness.tree import VALUES_TEMPLATE
 
 

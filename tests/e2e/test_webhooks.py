@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 import pytest
 
 from addon_operator.runtime.webhooks.certificates import renewed
-from tests.e2e.releasing import CRDS, reaches, registration, serving_webhooks
 from tests.harness import add, crd, emit, holds, patch_from_context, until
+from tests.harness.releasing import CRDS, reaches, registration, serving_webhooks
 
 POD = "addon-operator-7d9c6b5f4-x2b4c"
 

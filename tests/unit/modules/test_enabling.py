@@ -13,7 +13,7 @@ from addon_operator.modules.enabling import (
 )
 from addon_operator.modules.versions import Constraint
 from addon_operator.values.config_layers import SectionConfig
-from tests.unit.simulation import EXTENDERS, module
+from tests.harness.simulation import EXTENDERS, module
 
 
 def enablement_of(module, config=None, *, earlier=None, extenders=EXTENDERS, usable=True, **candidate):

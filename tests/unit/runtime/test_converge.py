@@ -4,7 +4,7 @@ import pytest
 
 from addon_operator.runtime.converge import loop as converge
 from addon_operator.runtime.converge.loop import QUICK_REPEATS
-from tests.unit.simulation import World, gaps, module, now, virtual, warnings_of
+from tests.harness.simulation import World, gaps, module, now, virtual, warnings_of
 
 
 class Troubled(World):

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 import yaml
 
 from addon_operator.install.manifests import CRD_FILE
-from tests.e2e.observing import statuses
 from tests.harness import free_port, until
+from tests.harness.observing import statuses
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 MODULE_CONFIG_CRD = f"{CRDS}/moduleconfigs.addon-operator.io"

@@ -10,7 +10,7 @@ from addon_operator.runtime.converge.steps import (
     next_steps,
     retry_delay,
 )
-from tests.unit.simulation import module
+from tests.harness.simulation import module
 
 OFF = {"enablement": Enablement(EnabledState.DISABLED), "present": True}
 FAILED = {"failures": 1, "tried": 1, "retry_at": 10}

@@ -13,7 +13,7 @@ from addon_operator.modules.enabling import EnabledState
 from addon_operator.runtime.converge.lanes import Abandoned
 from addon_operator.runtime.converge.steps import Step
 from addon_operator.runtime.dispatch.queues import Queue, named_queue_delay
-from tests.unit.simulation import World, event_task, hook, module, now, on_virtual_time
+from tests.harness.simulation import World, event_task, hook, module, now, on_virtual_time
 
 SEEDS = int(os.environ.get("SEEDS", "500"))
 LONG_ENOUGH = 900

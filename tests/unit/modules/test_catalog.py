@@ -248,9 +248,9 @@ def test_a_module_without_schemas_loads_no_schema_library(scan, tmp_path):
     scan({"app/module.yaml": "weight: 1", "app/values.yaml": "app: {a: 1}"})
     program = """
 import pathlib, sys
-from addon_operator.modules.discovery import discover
+from addon_operator.modules.catalog import discover
 from addon_operator.settings import Settings
-from addon_operator.values.configuration import Sources, resolve
+from addon_operator.values.config_layers import Sources, resolve
 
 settings = Settings(modules_dirs=(pathlib.Path("modules"),), global_hooks_dir=pathlib.Path())
 section = discover(settings).find("app").section

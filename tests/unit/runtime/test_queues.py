@@ -9,7 +9,7 @@ from addon_operator.hooks.contexts import Context
 from addon_operator.runtime.dispatch import queues
 from addon_operator.runtime.dispatch.queues import COMPACT_AT, WARN_AT, Queue, Task, named_queue_delay
 from addon_operator.runtime.telemetry.causes import Cause
-from tests.unit.simulation import event_task, gaps, hook, now, virtual, warnings_of
+from tests.harness.simulation import event_task, gaps, hook, now, virtual, warnings_of
 
 A, B = hook("a"), hook("b")
 PODS, X, Y = (Kubernetes(kind="Pod", group=group) for group in (None, "x", "y"))
