@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
 from addon_operator.documents.jsonio import Json
-from addon_operator.kube.credentials import Connection, Credentials
+from addon_operator.kube.credentials import Credentials
 from addon_operator.kube.discovery import Discovery, Resource, UnknownKind
 from addon_operator.kube.kubeconfig import Connection
 from addon_operator.kube.transport import JSON, ApiError, Observer, Transport
