@@ -3,12 +3,13 @@
 import hashlib
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json, dumps, kind_of
-from addon_operator.documents.paths import ABSENT, Steps, dotted, find
+from addon_operator.documents.paths import ABSENT, Steps, dotted, find, with_value
 from addon_operator.errors import InvalidInput, InvalidInputs
 from addon_operator.modules.definition_schema import JSON_SCHEMA
 from addon_operator.modules.names import NAME, RESERVED_KEYS
@@ -19,7 +20,7 @@ from addon_operator.values.keys import parse_flag, suggestion
 __all__ = ["JSON_SCHEMA", "Definition", "InvalidDefinition", "Requirement", "parse_definition"]
 
 _T = TypeVar("_T")
-_TYPES = {"object": dict, "array": list, "string": str, "integer": int}
+_KINDS = {"object": "a map", "array": "a list", "integer": "an integer", "string": "a string in quotes"}
 _OPTIONAL = "!optional"
 
 
@@ -60,7 +61,7 @@ class InvalidDefinition(InvalidInputs):
 def parse_definition(data: bytes, source: str) -> Definition:
     """Raises InvalidInput with every problem in the file."""
     reader = _Reader(data, source)
-    content = reader.checked(yamlio.load_map(data, source), JSON_SCHEMA, ())
+    content = reader.valid_content()
     release, chart = content.get("release", {}), content.get("chart", {})
     kubernetes = reader.parsed(content, ("requirements", "kubernetes"), Constraint)
     timeout = reader.parsed(content, ("release", "timeout"), _timeout)
@@ -94,7 +95,7 @@ def parse_definition(data: bytes, source: str) -> Definition:
 
 
 class _Reader:
-    """Checks content against JSON_SCHEMA by hand, because importing jsonschema would slow every start."""
+    """Gathers the problems of one file, each with its line."""
 
     def __init__(self, data: bytes, source: str) -> None:
         self.data, self.source = data, source
@@ -103,29 +104,17 @@ class _Reader:
     def report(self, path: Steps, problem: str) -> None:
         self.problems.append(InvalidInput(self.source, f"{dotted(path)}: {problem}", yamlio.line_of(self.data, path)))
 
-    def checked(self, value: Json, schema: Json, path: Steps) -> Json:
-        """The value without its invalid, empty and ignored parts. None if nothing is left."""
-        if value is None or "type" not in schema:
-            return None
-        try:
-            value = _of_type(value, schema)
-        except ValueError as error:
-            self.report(path, str(error))
-            return None
-        if isinstance(value, list):
-            items = (self.checked(item, schema["items"], (*path, index)) for index, item in enumerate(value))
-            return [item for item in items if item is not None]
-        if not isinstance(value, dict):
-            return value
-        known = schema.get("properties", {})
-        content = {}
-        for key, item in value.items():
-            if not (below := known.get(key, schema["additionalProperties"])):
-                self.report((*path, key), f"unknown key{suggestion(key, known) or _elsewhere(key)}")
-            elif item is None and key not in known:
-                self.report((*path, key), 'expected a version constraint; ">= 0.0.0" allows any')
-            elif (kept := self.checked(item, below, (*path, key))) is not None:
-                content[key] = kept
+    def valid_content(self) -> Json:
+        """Reports what JSON_SCHEMA refuses, and leaves it out."""
+        from jsonschema import Draft4Validator  # slow to import, and many modules have no module.yaml
+
+        content = _tidied(yamlio.load_map(self.data, self.source), JSON_SCHEMA)
+        problems: dict[Steps, str] = {}
+        for error in Draft4Validator(JSON_SCHEMA).iter_errors(content):
+            problems |= _explained(error)
+        for path, problem in problems.items():
+            self.report(path, problem)
+            content = with_value(content, path, ABSENT)
         return content
 
     def parsed(self, content: Json, path: Steps, parse: Callable[[str], _T]) -> _T | None:
@@ -146,27 +135,47 @@ class _Reader:
         return tuple(sorted(found, key=lambda requirement: requirement.name))
 
 
-def _of_type(value: Json, schema: Json) -> Json:
-    if schema["type"] == "boolean":
-        return parse_flag(value)
-    if "enum" in schema and value not in schema["enum"]:
-        raise ValueError(f"expected one of {', '.join(schema['enum'])}{suggestion(str(value), schema['enum'])}")
-    wanted = _TYPES[schema["type"]]
-    if wanted is int and isinstance(value, str) and re.fullmatch(r"\s*[0-9]{1,12}\s*", value):
-        value = int(value)
-    if type(value) is not wanted:
-        hint = f" in quotes ({schema['description'].rstrip('.')})" if wanted is str else ""
-        raise ValueError(f"expected {kind_of(wanted())}{hint}, found {kind_of(value)}")
-    if isinstance(value, int) and not schema["minimum"] <= value <= schema["maximum"]:
-        raise ValueError(f"expected a number from {schema['minimum']} to {schema['maximum']}")
-    if isinstance(value, str):
-        if "pattern" in schema and not re.fullmatch(schema["pattern"], value):
-            raise ValueError(schema["patternErrorMessage"])
-        if len(value) > schema.get("maxLength", len(value)):
-            raise ValueError(f"expected at most {schema['maxLength']} characters")
-        if not value.strip():
-            raise ValueError("is empty")
+def _tidied(value: Json, schema: Json) -> Json:
+    """Without keys that are empty or have no effect, and with quoted booleans and integers read as such."""
+    match schema.get("type"), value:
+        case "object", dict():
+            known = schema.get("properties", {})
+            unused = {key for key in known if "type" not in known[key] or value.get(key) is None}
+            return {key: _tidied(item, known.get(key, {})) for key, item in value.items() if key not in unused}
+        case "array", list():
+            return [_tidied(item, schema["items"]) for item in value if item is not None]
+        case "integer", str() if re.fullmatch(r"\s*[0-9]{1,12}\s*", value):
+            return int(value)
+        case "boolean", str():
+            with suppress(ValueError):
+                return parse_flag(value)
     return value
+
+
+def _explained(error: Any) -> dict[Steps, str]:
+    """A ValidationError in the words of YAML, with a hint."""
+    path, schema, value = tuple(error.absolute_path), error.schema, error.instance
+    match error.validator:
+        case "additionalProperties":
+            known = schema["properties"]
+            unknown = (key for key in value if key not in known)
+            return {(*path, key): f"unknown key{suggestion(key, known) or _elsewhere(key)}" for key in unknown}
+        case _ if "enum" in schema:
+            problem = f"expected one of {', '.join(schema['enum'])}{suggestion(str(value), schema['enum'])}"
+        case "type" if schema["type"] == "boolean":
+            problem = "expected true or false"
+        case "type" if value is None:  # only a required module's constraint is still null here
+            problem = 'expected a version constraint; ">= 0.0.0" allows any'
+        case "type":
+            hint = f" ({schema['description'].rstrip('.')})" if schema["type"] == "string" else ""
+            problem = f"expected {_KINDS[schema['type']]}{hint}, found {kind_of(value)}"
+        case "minimum" | "maximum":
+            problem = f"expected a number from {schema['minimum']} to {schema['maximum']}"
+        case "maxLength":
+            problem = f"expected at most {schema['maxLength']} characters"
+        case _:
+            problem = schema.get("patternErrorMessage", error.message)
+    return {path: problem}
 
 
 def _elsewhere(key: str) -> str:

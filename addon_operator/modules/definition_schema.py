@@ -16,45 +16,49 @@ def _ignored(*names: str) -> dict[str, Json]:
     return {name: {"description": "A key of Deckhouse. It is accepted and has no effect."} for name in names}
 
 
-# A pattern's `patternErrorMessage` is the keyword by which editors, too, explain a mismatch.
-_LABEL = {"pattern": f"^{NAME}$", "patternErrorMessage": "expected lower-case letters, digits and dashes"}
+def _text(description: str, pattern: str = r"\S", mismatch: str = "is empty", **limits: Json) -> dict[str, Json]:
+    """`patternErrorMessage` is the keyword by which editors, too, explain a mismatch."""
+    return _key("string", description, pattern=pattern, patternErrorMessage=mismatch, **limits)
+
+
+_END = r"$(?!\n)"  # in Python, $ alone lets a final newline pass
+_LABEL = f"^{NAME}{_END}", "expected lower-case letters, digits and dashes"
 
 JSON_SCHEMA: dict[str, Json] = {
     "$schema": "http://json-schema.org/draft-07/schema#",
     "title": "module.yaml",
     **_section(
         "Settings of an addon-operator module. Every key is optional.",
-        name=_key("string", "Name of the module and its release. Default: from the directory.", **_LABEL),
+        name=_text("Name of the module and its release. Default: from the directory.", *_LABEL),
         weight=_key(
             "integer", "Lower weights run first. Default: the directory's prefix.", minimum=0, maximum=2**31 - 1
         ),
-        namespace=_key("string", "Namespace of the release, created if missing.", maxLength=63, **_LABEL),
+        namespace=_text("Namespace of the release, created if missing.", *_LABEL, maxLength=63),
         critical=_key("boolean", "Modules of later orders wait until this one succeeds.", default=False),
         requirements=_section(
             "What the module needs in order to be enabled.",
-            kubernetes=_key("string", 'Versions of Kubernetes, such as ">= 1.28".'),
+            kubernetes=_text('Versions of Kubernetes, such as ">= 1.28".'),
             modules=_key(
                 "object",
                 "Modules that must run first, by name.",
-                additionalProperties=_key("string", 'Chart versions, such as ">= 1.2" or ">= 0.0.0 !optional".'),
+                additionalProperties=_text('Chart versions, such as ">= 1.2" or ">= 0.0.0 !optional".'),
             ),
             **_ignored("deckhouse", "bootstrapped"),
         ),
-        valuesKey=_key(
-            "string",
+        valuesKey=_text(
             "Key of the module's section in the values. Default: the name in camelCase.",
-            pattern="^[a-z0-9][A-Za-z0-9]*$",
-            patternErrorMessage="expected a camelCase key of letters and digits, such as nodeLocalDNS",
+            pattern=f"^[a-z0-9][A-Za-z0-9]*{_END}",
+            mismatch="expected a camelCase key of letters and digits, such as nodeLocalDNS",
         ),
         chart=_section(
             "A third-party chart, used unchanged.",
-            path=_key("string", "A directory or a .tgz, relative to the module.", minLength=1),
-            values=_key("string", "A jq program that turns the module's values into the chart's.", minLength=1),
+            path=_text("A directory or a .tgz, relative to the module."),
+            values=_text("A jq program that turns the module's values into the chart's."),
         ),
         release=_section(
             "How the release is installed and kept.",
             wait=_key("boolean", "The module succeeds only when its workloads are ready.", default=False),
-            timeout=_key("string", "How long to wait, such as 90s or 10m.", default="5m"),
+            timeout=_text("How long to wait, such as 90s or 10m.", default="5m"),
             rollback=_key("boolean", "A failed or unready upgrade returns to the last good revision.", default=False),
             drift=_key(
                 "string",
@@ -65,11 +69,10 @@ JSON_SCHEMA: dict[str, Json] = {
             driftIgnore=_key(
                 "array",
                 "Fields that may differ.",
-                items=_key(
-                    "string",
+                items=_text(
                     "A JSON Pointer.",
                     pattern="^/([^~]|~[01])+$",
-                    patternErrorMessage="expected a JSON Pointer such as /spec/replicas",
+                    mismatch="expected a JSON Pointer such as /spec/replicas",
                 ),
             ),
         ),

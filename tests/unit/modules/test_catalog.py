@@ -245,7 +245,7 @@ def test_files_that_would_be_ignored_get_a_warning(scan, tmp_path):
 
 
 def test_a_module_without_schemas_loads_no_schema_library(scan, tmp_path):
-    scan({"app/module.yaml": "weight: 1", "app/values.yaml": "app: {a: 1}"})
+    scan({"010-app/values.yaml": "app: {a: 1}"})
     program = """
 import pathlib, sys
 from addon_operator.modules.catalog import discover

@@ -66,6 +66,7 @@ def test_untidy_forms_read_as_the_clean_one():
         ("Name: a", "did you mean 'name'"),
         ("timeout: 5m", "belongs under release"),
         ("name: My_App", "lower-case letters"),
+        ('name: "app\\n"', "lower-case letters"),
         ("weight: -1", "from 0 to"),
         ("weight: true", "expected an integer"),
         ("weight: 040", "octal"),
