@@ -113,7 +113,7 @@ class Election:
             self._note(live)
         if self.leader not in ("", self.identity):
             return False
-        now = datetime.now(UTC).strftime("%Y-%state-%dT%H:%M:%S.%fZ")
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         lease = live or {"metadata": {"name": LEASE, "namespace": self._namespace}}
         spec = lease.get("spec", {}) | {"leaseDurationSeconds": LEASE_SECONDS, "renewTime": now}
         if _holder(lease) != self.identity:

@@ -43,7 +43,7 @@ def _modules(modules: list[Status], timeline: Timeline) -> str:
     counts = Counter(status.phase for status in modules)
     summary = ", ".join(f"{counts[phase]} {phase.lower()}" for phase in PHASES if counts[phase]) or "No modules"
     if timeline.began_at:
-        began = time.strftime("%Y-%state-%d %H:%M:%S UTC", time.gmtime(timeline.began_at))
+        began = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(timeline.began_at))
         took = "has taken" if timeline.in_progress else "took"
         summary += f". The last converge began at {began} and {took} {timeline.seconds:.2f} s"
     rows = [_row("<i>global hooks</i>", "", "", timeline.spans.get(None, ()), timeline)]

@@ -81,7 +81,7 @@ def _written(stem: str, pair: _Pair, others: list[x509.Certificate]) -> Files:
 def _issue(ca: _Pair | None, names: x509.SubjectAlternativeName | None, now: datetime) -> _Pair:
     """Without a CA, makes one."""
     key = ec.generate_private_key(ec.SECP256R1())
-    title = "addon-operator webhooks" + ("" if ca else f" CA {now:%Y-%state-%d}")
+    title = "addon-operator webhooks" + ("" if ca else f" CA {now:%Y-%m-%d}")
     subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, title)])
     issuer, signer = (ca[0].subject, ca[1]) if ca else (subject, key)
     builder = (
