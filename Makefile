@@ -9,10 +9,10 @@ COMPILE := .venv/uv/bin/uv pip compile --quiet --universal --python-version 3.11
 	--custom-compile-command "make lock"
 
 .DEFAULT_GOAL := help
-.PHONY: help setup dev test lint alerts wheel bench soak deploy lock
+.PHONY: help setup dev test test-cluster lint alerts wheel bench soak deploy lock
 
 help: ## List the targets
-	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F '|' '{printf "  make %-7s %s\n", $$1, $$2}'
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F '|' '{printf "  make %-12s %s\n", $$1, $$2}'
 
 setup: $(READY) ## Install the project and its locked dependencies into .venv
 
@@ -22,6 +22,9 @@ dev: $(READY) ## Run the bundled modules on a private local control plane; ARGS=
 test: $(READY) ## Run the tests; ARGS go to pytest, and HELM=3 selects Helm 3
 	@$(BIN)/python -c 'import tests.harness; tests.harness.use_toolchain()'
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
+
+test-cluster: $(READY) ## Test in real pods, on the disposable cluster of KUBECONFIG; IMAGE has the bundled modules
+	$(BIN)/python -m pytest tests/cluster $(ARGS)
 
 lint: $(READY) ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

@@ -6,6 +6,8 @@ pytest.register_assert_rewrite("tests.harness")
 
 from tests.harness import Cluster, Operator, Proxy, Tree, use_toolchain  # noqa: E402
 
+collect_ignore = ["cluster"]  # they need a node: `make test-cluster`
+
 
 @pytest.fixture(scope="session")
 def tools():

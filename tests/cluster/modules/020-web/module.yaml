@@ -1,0 +1,4 @@
+release:
+  wait: true
+  timeout: 30s
+  rollback: true

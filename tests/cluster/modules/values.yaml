@@ -1,0 +1,2 @@
+widgetsEnabled: true
+webEnabled: false
