@@ -35,7 +35,7 @@ def loads(data: bytes | str) -> Json:
             return orjson.loads(raw)
         except orjson.JSONDecodeError:
             pass
-    text = raw.decode("utf-8-sig")
+    text = raw.decode()
     try:
         value = _EXACT.decode(text)
         return _without_surrogates(value) if _SURROGATE_ESCAPE.search(text) else value

@@ -13,7 +13,7 @@ from addon_operator.documents.text import decode
 from addon_operator.documents.yaml_writer import dump
 from addon_operator.errors import InvalidInput
 
-__all__ = ["decode", "dump", "dump_all", "line_of", "load", "load_all", "load_map"]
+__all__ = ["dump", "dump_all", "line_of", "load", "load_all", "load_map"]
 
 
 def load(data: bytes | str, source: str, *, words: bool = True) -> Json:

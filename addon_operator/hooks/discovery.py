@@ -10,13 +10,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from addon_operator.documents.text import decode
 from addon_operator.errors import InvalidInput
 
 _NOT_HOOKS = (".yaml", ".json", ".md", ".txt")
 _SDK_IMPORT = re.compile(
-    rb"^[ \t]*(from[ \t]+addon_operator\.sdk\b"
-    rb"|import[ \t][^#\n]*\baddon_operator\.sdk\b"
-    rb"|from[ \t]+addon_operator[ \t]+import[ \t]*(\([^)]*|[^#\n]*)\bsdk\b)",
+    r"^[ \t]*(from[ \t]+addon_operator\.sdk\b"
+    r"|import[ \t][^#\n]*\baddon_operator\.sdk\b"
+    r"|from[ \t]+addon_operator[ \t]+import[ \t]*(\([^)]*|[^#\n]*)\bsdk\b)",
     re.MULTILINE,
 )
 
@@ -112,9 +113,10 @@ def _imports_sdk(path: Path) -> bool:
     """Only Python files count: a shell hook may hold such a line in a here-document."""
     try:
         with path.open("rb") as file:
-            first = file.readline(256).removeprefix(b"\xef\xbb\xbf")
-            is_python = path.suffix == ".py" or (first.startswith(b"#!") and b"python" in first)
-            return is_python and _SDK_IMPORT.search(first + file.read(1 << 20)) is not None
+            text = decode(file.read(2**20), str(path), "replace")
+            first = text.partition("\n")[0]
+            is_python = path.suffix == ".py" or (first.startswith("#!") and "python" in first)
+            return is_python and _SDK_IMPORT.search(text) is not None
     except OSError:
         return False  # a program can be executable and yet unreadable
 

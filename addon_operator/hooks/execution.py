@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from addon_operator import logs, processes
+from addon_operator.documents.text import decode
 from addon_operator.errors import InvalidInput, OperatorError
 from addon_operator.hooks.output_log import OutputLog
 from addon_operator.kube.kubeconfig import Kubeconfig, kubeconfig_variable
@@ -104,7 +105,7 @@ class Executor:
         inputs = {"VALUES_PATH": [values], "CONFIG_VALUES_PATH": [config_values]}
         outputs = ("MODULE_ENABLED_RESULT", "MODULE_ENABLED_REASON")
         result = await self._run_with_files(Program(script, (str(script),), {}), inputs, outputs)
-        answer, reason = (result.outputs[name].decode("utf-8-sig", "replace").strip() for name in outputs)
+        answer, reason = (decode(result.outputs[name], name, "replace").strip() for name in outputs)
         if answer not in ("true", "false"):
             raise HookFailed(script, f"must write true or false to $MODULE_ENABLED_RESULT, not {_shorten(answer)!r}")
         return Answer(answer == "true", _shorten(reason), result.usage)

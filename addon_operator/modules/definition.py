@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json, dumps, kind_of
 from addon_operator.documents.paths import ABSENT, Steps, dotted, find, with_value
+from addon_operator.documents.text import decode
 from addon_operator.errors import InvalidInput, InvalidInputs
 from addon_operator.modules.definition_schema import JSON_SCHEMA
 from addon_operator.modules.names import NAME, RESERVED_KEYS
@@ -74,7 +75,7 @@ def parse_definition(data: bytes, source: str) -> Definition:
         values_key=reader.parsed(content, ("valuesKey",), _values_key),
     )
     # Copying the prefix of 040-dns would otherwise give the weight 32.
-    if re.search(r"^weight: *0+[1-7][0-7]+\b", yamlio.decode(data, source), re.MULTILINE):
+    if re.search(r"^weight: *0+[1-7][0-7]+\b", decode(data, source), re.MULTILINE):
         reader.report(("weight",), "YAML reads a number with a leading zero as octal; leave the zero out")
     if reader.problems:
         raise InvalidDefinition(sorted(reader.problems, key=lambda error: error.line or 0), identity)

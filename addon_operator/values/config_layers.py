@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json, check_levels, dumps, kind_of, same
+from addon_operator.documents.text import decode
 from addon_operator.errors import InvalidInput, each_problem
 from addon_operator.values.config_patches import distribute
 from addon_operator.values.dynamic import patch_section
@@ -144,7 +145,7 @@ def _entries(sources: Sources, name: str, key: str, member: str) -> Iterator[tup
         yield MODULE_CONFIG, f"{MODULE_CONFIG} {name}, spec.{member}", value
     if key in sources.secret:
         where = f"{SECRET} key {key}"
-        yield SECRET, where, yamlio.decode(sources.secret[key], where)
+        yield SECRET, where, decode(sources.secret[key], where)
 
 
 def _layers(sources: Sources, name: str, key: str) -> tuple[tuple[Layer, ...], bool]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from addon_operator.authoring.lint.findings import Finding
 from addon_operator.documents import yamlio
 from addon_operator.documents.paths import ABSENT, dotted, find
+from addon_operator.documents.text import decode
 from addon_operator.errors import InvalidInput
 from addon_operator.modules.catalog import Module
 from addon_operator.modules.static_values import read_values_file
@@ -72,8 +73,8 @@ def _lines_about_public(root: Path) -> Iterator[tuple[Path, int, str]]:
     ):
         if path.suffix == ".md" or _NOT_CODE & {*path.relative_to(root).parts} or not path.is_file():
             continue
-        with suppress(OSError, UnicodeDecodeError):
-            lines = path.read_text(encoding="utf-8").splitlines() if path.stat().st_size < 2**20 else []
+        with suppress(OSError, InvalidInput):
+            lines = decode(path.read_bytes(), str(path)).splitlines() if path.stat().st_size < 2**20 else []
             for number, text in enumerate(lines, 1):
                 if "public" in text and not text.lstrip().startswith("#"):
                     yield path, number, text

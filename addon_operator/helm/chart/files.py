@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 
 from addon_operator.documents import jsonio, yamlio
 from addon_operator.documents.jsonio import Json
+from addon_operator.documents.text import decode
 from addon_operator.errors import InvalidInput
 from addon_operator.helm.chart.ignore import Ignore
 from addon_operator.modules.catalog import Module
@@ -124,7 +125,7 @@ def _left_out_of_bare_chart(name: str, is_directory: bool) -> bool:
 
 def _ignored_in(folder: Path) -> Skip:
     file = folder / ".helmignore"
-    return Ignore(yamlio.decode(file.read_bytes(), str(file)) if file.exists() else "", str(file)).covers
+    return Ignore(decode(file.read_bytes(), str(file)) if file.exists() else "", str(file)).covers
 
 
 def _read(root: Path, skip: Skip) -> Chart:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from addon_operator.documents import jsonio
+from addon_operator.documents.text import decode
 from addon_operator.errors import InvalidInput
 from addon_operator.hooks.config import binding_items as items
 from addon_operator.hooks.config.bindings import EVENTS, MAIN_QUEUE, MODULE_ORDERS, HookConfig, Kubernetes, Schedule
@@ -34,7 +35,7 @@ def parse_batch(output: bytes, source: str, file_name: str, *, is_global: bool) 
     The caller checks that a module has at most one entry with READINESS_ARGUMENTS.
     """
     try:
-        document = jsonio.loads(output)
+        document = jsonio.loads(decode(output, source))
     except ValueError as error:
         raise InvalidInput(source, f"`hook config` did not print JSON: {error}") from error
     if not isinstance(document, dict | list):

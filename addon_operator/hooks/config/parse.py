@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from addon_operator.documents import jsonio, yamlio
 from addon_operator.documents.jsonio import Json
+from addon_operator.documents.text import decode
 from addon_operator.errors import InvalidInput
 from addon_operator.hooks.config import binding_items as items
 from addon_operator.hooks.config.bindings import (
@@ -54,8 +55,8 @@ def parse_config(output: bytes, source: str, *, is_global: bool) -> HookConfig:
 def _load(output: bytes, source: str) -> dict[str, Json]:
     document: Json = None
     # JSON is tried first because it is quicker, and because YAML refuses some of it, such as indenting by tabs.
-    with suppress(ValueError):
-        document = jsonio.loads(output)
+    with suppress(ValueError, InvalidInput):
+        document = jsonio.loads(decode(output, source))
     if document is None:
         try:
             document = yamlio.load(output, source)

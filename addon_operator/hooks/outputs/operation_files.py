@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from addon_operator.documents import jsonio, yaml_reader, yamlio
 from addon_operator.documents.jsonio import Json
+from addon_operator.documents.text import decode
 from addon_operator.errors import InvalidInput
 from addon_operator.hooks.fields import Fields, Reading, shown
 
@@ -53,7 +54,7 @@ def _documents(data: bytes, source: str) -> list[Json]:
     try:
         return jsonio.load_stream(data, source)
     except InvalidInput as not_json:
-        text = yamlio.decode(data, source)
+        text = decode(data, source)
         try:
             # The Go operator leaves yes, no, on and off as strings in this file.
             return [document for document, _ in yaml_reader.documents(text, source, words=False, strict=True)]

@@ -85,7 +85,7 @@ def test_explicit_keys_win_over_a_merge_in_a_module_section():
     assert yamlio.load("{a: 3, <<: {a: 1, b: 1}, b: 2}", "f", words=False) == {"a": 3, "b": 2}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_files_as_people_save_them(encoding, line_end):
     text = "# notes\n---\na: |\n  é\n  b\n---\n".replace("\n", line_end)
