@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from addon_operator.sdk.jsontext import dumps, loads
+import json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,9 +13,14 @@ def pointer(*keys: str) -> str:
     return "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys)
 
 
+def dumps(value: object) -> str:
+    """Compact and in ASCII. NaN and infinities are refused."""
+    return json.dumps(value, separators=(",", ":"), allow_nan=False)
+
+
 def as_json(value: object) -> Any:
     """A copy as its reader will see it: tuples are lists, and keys are strings."""
-    return loads(dumps(value))
+    return json.loads(dumps(value))
 
 
 def changes(before: dict[str, Any], after: dict[str, Any], path: str = "") -> list[dict[str, Any]]:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import os
 
-from addon_operator.sdk.changes import as_json, changes, pointer
-from addon_operator.sdk.jsontext import dumps, loads
+from addon_operator.sdk.changes import as_json, changes, dumps, pointer
 from addon_operator.sdk.outputs import Kubernetes, Metrics
 
 TYPE_CHECKING = False
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def read(variable: str) -> Any:
     with open(os.environ[variable], encoding="utf-8") as file:
-        return loads(file.read())
+        return json.load(file)
 
 
 def write(variable: str, documents: Sequence[object]) -> None:

@@ -9,9 +9,9 @@ import os
 import sys
 
 from addon_operator.sdk import webhooks
+from addon_operator.sdk.changes import dumps
 from addon_operator.sdk.context import Context
 from addon_operator.sdk.files import Run, read
-from addon_operator.sdk.jsontext import dumps
 from addon_operator.sdk.outputs import given
 
 TYPE_CHECKING = False

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from addon_operator.sdk.changes import as_json, changes
+from addon_operator.sdk.changes import as_json, changes, dumps
 from addon_operator.sdk.files import write
-from addon_operator.sdk.jsontext import dumps
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

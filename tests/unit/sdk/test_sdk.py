@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from addon_operator.hooks.config.parse import parse_config
 from addon_operator.hooks.outputs.metrics import parse_metrics
 from addon_operator.hooks.outputs.operations import parse_operations
-from addon_operator.sdk import Deny, Hook, jsontext
+from addon_operator.sdk import Deny, Hook
 from addon_operator.sdk.changes import changes
 
 OUTPUTS = ["METRICS", "KUBERNETES_PATCH", "CONFIG_VALUES_JSON_PATCH", "VALUES_JSON_PATCH"]
@@ -55,11 +55,11 @@ def nothing(context):
     pass
 
 
-def test_import_brings_in_nothing_but_the_sdk():
-    code = "import sys; old = set(sys.modules); import addon_operator.sdk as s; s.jsontext.dumps(s.jsontext.loads('1'))"
+def test_import_brings_in_only_the_standard_library():
+    code = "import sys; old = set(sys.modules); import addon_operator.sdk"
     done = subprocess.run([sys.executable, "-c", f"{code}; print(*set(sys.modules) - old)"], capture_output=True)
     added = {name.split(".")[0] for name in done.stdout.decode().split()}
-    assert added - {"__future__", "_json"} == {"addon_operator"}
+    assert added - sys.stdlib_module_names == {"addon_operator"}
 
 
 def test_the_operator_accepts_every_binding(config_of):
@@ -268,20 +268,3 @@ def test_conversion(run, version):
 def test_changes_lead_from_one_document_to_the_other(before, after):
     assert jsonpatch.apply_patch(before, changes(before, after)) == after
     assert changes(after, after) == []
-
-
-@settings(derandomize=True, deadline=None, max_examples=100)
-@given(documents)
-def test_quick_json_agrees_with_the_standard_one(document):
-    assert jsontext.dumps(document) == json.dumps(document, separators=(",", ":"))
-    assert jsontext.loads(json.dumps(document, ensure_ascii=False)) == document
-
-
-def test_quick_json_leaves_unusual_cases_to_the_standard_one():
-    assert jsontext.loads(" [1]\n") == [1]
-    with pytest.raises(json.JSONDecodeError):
-        jsontext.loads("[1] [2]")
-    with pytest.raises(TypeError, match="bytes is not JSON serializable"):
-        jsontext.dumps({"a": b""})
-    with pytest.raises(ValueError, match="not JSON compliant"):
-        jsontext.dumps(float("nan"))
