@@ -1,5 +1,7 @@
 """Errors whose text is meant for users. They are shown without a traceback; any other exception is our bug."""
 
+from collections.abc import Iterable
+from difflib import get_close_matches
 from os import PathLike
 
 
@@ -40,3 +42,15 @@ def describe(error: BaseException) -> str:
     if isinstance(error, OperatorError | OSError):
         return str(error) or type(error).__name__
     return f"internal error: {type(error).__name__}: {error}"
+
+
+def folded(key: str) -> str:
+    """The same for `myApp`, `MyApp`, `my-app` and `MY_APP`."""
+    return key.lower().replace("-", "").replace("_", "")
+
+
+def suggestion(word: str, known: Iterable[str], ending: str = "") -> str:
+    """The end of a message about a misspelt word; empty if nothing is close."""
+    spellings = {folded(name): name for name in known}
+    close = get_close_matches(folded(word[:100]), spellings, n=1, cutoff=0.7)
+    return f"; did you mean {spellings[close[0]] + ending!r}?" if close else ""

@@ -4,11 +4,10 @@ A getter that meets a bad value notes the problem and returns the default, so pa
 call `finish` once. The keys a parser asks for are the known ones; there is no second list to keep in step.
 """
 
-import difflib
 from collections.abc import Callable, Collection, Sequence
 
 from addon_operator.documents.jsonio import Json, dumps
-from addon_operator.errors import InvalidInput, InvalidInputs
+from addon_operator.errors import InvalidInput, InvalidInputs, suggestion
 
 _MOST_PROBLEMS = 50
 
@@ -158,12 +157,6 @@ def shown(value: Json) -> str:
         return "a map" if isinstance(value, dict) else "a list"
     text = dumps(value).decode()
     return text if len(text) <= 80 else f"{text[:77]}..."
-
-
-def suggestion(word: str, known: Collection[str]) -> str:
-    spellings = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(word[:100].lower(), spellings, n=1)
-    return f"; did you mean {spellings[close[0]]}?" if close else ""
 
 
 def _is_text(value: Json) -> bool:

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from addon_operator.errors import InvalidInput, InvalidInputs, OperatorError
+from addon_operator.errors import InvalidInput, InvalidInputs, OperatorError, suggestion
 from addon_operator.modules.files import read_schemas
 from addon_operator.modules.loading import Module, collecting, load_module
 from addon_operator.modules.names import RESERVED_KEYS
 from addon_operator.modules.ordering import in_running_order
 from addon_operator.modules.static_values import ValuesFile, read_values_file
 from addon_operator.settings import Settings
-from addon_operator.values.keys import ENABLED, GLOBAL, MAINTENANCE, suggestion
+from addon_operator.values.keys import ENABLED, GLOBAL, MAINTENANCE
 from addon_operator.values.schema.schemas import NO_SCHEMAS
 from addon_operator.values.sections import Layer, Section
 

@@ -11,12 +11,12 @@ from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json, dumps, kind_of
 from addon_operator.documents.paths import ABSENT, Steps, dotted, find, with_value
 from addon_operator.documents.text import decode
-from addon_operator.errors import InvalidInput, InvalidInputs
+from addon_operator.errors import InvalidInput, InvalidInputs, suggestion
 from addon_operator.modules.definition_schema import JSON_SCHEMA
 from addon_operator.modules.names import NAME, RESERVED_KEYS
 from addon_operator.modules.versions import Constraint
 from addon_operator.settings import parse_duration
-from addon_operator.values.keys import parse_flag, suggestion
+from addon_operator.values.keys import parse_flag
 
 __all__ = ["JSON_SCHEMA", "Definition", "InvalidDefinition", "Requirement", "parse_definition"]
 

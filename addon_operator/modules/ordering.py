@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
+from addon_operator.errors import suggestion
 from addon_operator.modules.loading import Module
-from addon_operator.values.keys import suggestion
 
 
 def in_running_order(modules: Sequence[Module]) -> tuple[Module, ...]:

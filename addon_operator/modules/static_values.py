@@ -7,9 +7,9 @@ from pathlib import Path
 
 from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json, kind_of
-from addon_operator.errors import InvalidInput
+from addon_operator.errors import InvalidInput, folded
 from addon_operator.modules.files import read_optional
-from addon_operator.values.keys import ENABLED, folded, parse_flag
+from addon_operator.values.keys import ENABLED, parse_flag
 from addon_operator.values.sections import Layer
 
 

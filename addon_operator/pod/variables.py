@@ -1,6 +1,5 @@
 """Reads dependencies from kubernetes-entrypoint's variables, or from the flags that stand for them."""
 
-import difflib
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from addon_operator.documents.jsonio import Json, kind_of, loads
-from addon_operator.errors import InvalidInput, OperatorError
+from addon_operator.errors import InvalidInput, OperatorError, suggestion
 from addon_operator.pod.console import say
 from addon_operator.pod.dependencies import (
     Config,
@@ -69,7 +68,7 @@ def read_dependencies(flags: Mapping[str, Sequence[str]], pod: ThisPod, need_nam
     variables = {f"DEPENDENCY_{kind.upper()}": kind for kind in _READERS}
     for name, text in pod.facts.environ.items():
         if name.startswith("DEPENDENCY_") and name not in variables and text:
-            say(f"warning: {name} is unknown and has no effect{_suggestion(name, list(variables))}")
+            say(f"warning: {name} is unknown and has no effect{suggestion(name, variables)}")
     dependencies: list[Dependency] = []
     for variable, kind in variables.items():
         source = f"--{kind.replace('_', '-')}" if flags.get(kind) else variable
@@ -223,13 +222,9 @@ def _map(item: Json, shape: Mapping[str, type], *required: str) -> Json:
         raise ValueError(f"expected a map with {', '.join(shape)}, found {kind_of(item)}")
     for key, value in item.items():
         if key not in shape:
-            raise ValueError(f"unknown key {key!r}{_suggestion(key, list(shape)) or '; use ' + ', '.join(shape)}")
+            raise ValueError(f"unknown key {key!r}{suggestion(key, shape) or '; use ' + ', '.join(shape)}")
         if value is not None and not isinstance(value, shape[key]):
             raise ValueError(f"`{key}` must be {kind_of(shape[key]())}, not {kind_of(value)}")
     if absent := [key for key in required if not item.get(key)]:
         raise ValueError(f"an item has no `{absent[0]}`")
     return {key: value for key, value in item.items() if value is not None}
-
-
-def _suggestion(word: str, known: list[str]) -> str:
-    return "".join(f"; did you mean {close}?" for close in difflib.get_close_matches(word, known, n=1))

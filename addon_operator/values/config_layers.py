@@ -8,10 +8,10 @@ from typing import NamedTuple
 from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json, check_levels, dumps, kind_of, same
 from addon_operator.documents.text import decode
-from addon_operator.errors import InvalidInput, each_problem
+from addon_operator.errors import InvalidInput, each_problem, folded, suggestion
 from addon_operator.values.config_patches import distribute
 from addon_operator.values.dynamic import patch_section
-from addon_operator.values.keys import ENABLED, GLOBAL, MAINTENANCE, PUBLIC, flag_text, folded, parse_flag, suggestion
+from addon_operator.values.keys import ENABLED, GLOBAL, MAINTENANCE, PUBLIC, flag_text, parse_flag
 from addon_operator.values.patches import Operation
 from addon_operator.values.sections import CONFIG_MAP, MODULE_CONFIG, SECRET, Layer, Section, merged
 

@@ -1,7 +1,6 @@
-"""The top-level keys of values files and of the ConfigMap: sections, flags, and near misses of both."""
+"""The top-level keys of values files and of the ConfigMap: sections and flags."""
 
 import re
-from collections.abc import Iterable
 
 from addon_operator.documents.jsonio import Json
 from addon_operator.documents.scalars import WITH_WORDS, WITHOUT_WORDS
@@ -28,17 +27,3 @@ def parse_flag(value: Json, *, words: bool = True) -> bool:
     if not isinstance(value, bool):
         raise ValueError("expected true or false")
     return value
-
-
-def folded(key: str) -> str:
-    """The same for `myApp`, `MyApp`, `my-app` and `MY_APP`."""
-    return key.lower().replace("-", "").replace("_", "")
-
-
-def suggestion(word: str, known: Iterable[str], ending: str = "") -> str:
-    """The end of a message about a misspelt word; empty if nothing is close."""
-    from difflib import get_close_matches
-
-    spellings = {folded(name): name for name in known}
-    close = get_close_matches(folded(word), spellings, n=1, cutoff=0.7)
-    return f"; did you mean {spellings[close[0]] + ending!r}?" if close else ""

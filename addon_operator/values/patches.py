@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from addon_operator.documents.jsonio import MAX_NODES, TOO_LARGE, Json, check_levels, kind_of, load_stream, same
 from addon_operator.documents.paths import Steps, pointer, split_pointer
-from addon_operator.errors import InvalidInput
-from addon_operator.values.keys import ENABLED, GLOBAL, PUBLIC, suggestion
+from addon_operator.errors import InvalidInput, suggestion
+from addon_operator.values.keys import ENABLED, GLOBAL, PUBLIC
 
 Operation = dict[str, Json]
 

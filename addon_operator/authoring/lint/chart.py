@@ -11,7 +11,7 @@ from dataclasses import replace
 from addon_operator.authoring.lint.findings import Finding, findings_of
 from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json
-from addon_operator.errors import OperatorError
+from addon_operator.errors import OperatorError, suggestion
 from addon_operator.helm.chart.crd_files import read_crds
 from addon_operator.helm.program import HelmFailed
 from addon_operator.helm.render.inputs import Inputs, ReleaseKey
@@ -20,7 +20,7 @@ from addon_operator.hooks.discovery import find_hook_files
 from addon_operator.modules.catalog import Module
 from addon_operator.offline import values as offline
 from addon_operator.settings import Settings
-from addon_operator.values.keys import GLOBAL, PUBLIC, suggestion
+from addon_operator.values.keys import GLOBAL, PUBLIC
 from addon_operator.values.schema.reader import Schema
 from addon_operator.values.view import ValuesView
 

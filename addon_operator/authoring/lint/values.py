@@ -9,10 +9,10 @@ from addon_operator.authoring.lint.findings import Finding
 from addon_operator.documents import yamlio
 from addon_operator.documents.paths import ABSENT, dotted, find
 from addon_operator.documents.text import decode
-from addon_operator.errors import InvalidInput
+from addon_operator.errors import InvalidInput, suggestion
 from addon_operator.modules.catalog import Module
 from addon_operator.modules.static_values import read_values_file
-from addon_operator.values.keys import ENABLED, GLOBAL, suggestion
+from addon_operator.values.keys import ENABLED, GLOBAL
 from addon_operator.values.sections import Section
 
 _NOT_CODE = {"venv", "__pycache__"}

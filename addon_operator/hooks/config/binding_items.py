@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Literal, TypeVar
 
 from addon_operator.documents.jsonio import Json
+from addon_operator.errors import suggestion
 from addon_operator.hooks.config.bindings import (
     EVENTS,
     MAIN_QUEUE,
@@ -16,7 +17,7 @@ from addon_operator.hooks.config.bindings import (
 )
 from addon_operator.hooks.config.crontab import Crontab
 from addon_operator.hooks.config.selectors import field_query, label_query, match_names
-from addon_operator.hooks.fields import Fields, Reading, shown, suggestion
+from addon_operator.hooks.fields import Fields, Reading, shown
 
 RULE_OPERATIONS = ("CREATE", "UPDATE", "DELETE", "CONNECT", "*")
 RULE_SCOPES = ("Cluster", "Namespaced", "*")

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 
 from addon_operator.documents import jsonio
 from addon_operator.documents.jsonio import Json
-from addon_operator.errors import InvalidInput
-from addon_operator.hooks.fields import Fields, Reading, is_number, shown, suggestion
+from addon_operator.errors import InvalidInput, suggestion
+from addon_operator.hooks.fields import Fields, Reading, is_number, shown
 
 _TYPES = {"add": "counter", "set": "gauge", "observe": "histogram"}
 _ACTIONS = (*_TYPES, "expire")

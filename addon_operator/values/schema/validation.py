@@ -12,7 +12,7 @@ from jsonschema import Draft4Validator, ValidationError, validators
 
 from addon_operator.documents.jsonio import Json, dumps, kind_of
 from addon_operator.documents.paths import ABSENT, Steps, dotted, find
-from addon_operator.values.keys import suggestion
+from addon_operator.errors import suggestion
 from addon_operator.values.schema.formats import fits_format
 from addon_operator.values.schema.patterns import matches
 from addon_operator.values.schema.reader import COMBINERS, Schema

@@ -92,7 +92,7 @@ def test_the_nulls_that_jq_gives_for_missing_fields_are_left_out(metrics):
 def test_missing_or_unknown_action_is_only_a_warning():
     parsed = parse({"name": "a", "value": 1}, {"name": "a", "action": "sett", "value": 1}, {"name": "b", "set": 0})
     assert [operation.document for operation in parsed.operations] == [{"name": "b", "set": 0}]
-    assert "metric[0] is skipped: no action" in parsed.warnings[0] and "did you mean set?" in parsed.warnings[1]
+    assert "metric[0] is skipped: no action" in parsed.warnings[0] and "did you mean 'set'?" in parsed.warnings[1]
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def test_names_namespaces_and_the_blanks_that_charts_leave(capsys):
     found = read(SERVICE=" db:pg, web,", JOBS="", JOBS_JSON=jobs, POD_JSON="null", CONTAINER="c", SERVICES="typo")
     assert [each.title for each in found] == ["Service db:pg", "Service apps:web", "Job apps:a=1,b=2", "container c"]
     assert (found[-1].lookup.namespace, found[-1].lookup.name) == ("own", "me")
-    assert "did you mean DEPENDENCY_SERVICE?" in capsys.readouterr().err
+    assert "did you mean 'DEPENDENCY_SERVICE'?" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_names_namespaces_and_the_blanks_that_charts_leave(capsys):
         ("JOBS_JSON", {"name": "j"}, "expected a JSON list, found a map"),
         ("JOBS_JSON", ["j"], "expected a map"),
         ("JOBS_JSON", [{}], "needs `name` or `labels`"),
-        ("POD_JSON", [{"label": {}}], "did you mean labels"),
+        ("POD_JSON", [{"label": {}}], "did you mean 'labels'"),
         ("POD_JSON", [{"labels": {}}], "has no `labels`"),
         ("POD_JSON", [{"labels": {"a": 1}}], "label a must be a string"),
         ("POD_JSON", [{"labels": {"a": "1,b=2"}}], "not a label's value"),
