@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from addon_operator.documents.jsonio import Json, same
-from addon_operator.documents.paths import split_pointer
+from addon_operator.documents.paths import pointer, split_pointer
 
 # What Kubernetes tells the items of a list apart by. The first that is unique in the chart's list is used.
 _ITEM_KEYS = ("mountPath", "devicePath", "name", "containerPort", "port", "ip", "topologyKey", "type")
@@ -23,7 +23,7 @@ def differences(wanted: Json, live: Json, ignored: Sequence[str]) -> list[Differ
     wanted = {key: value for key, value in wanted.items() if key not in ("apiVersion", "status")} | {
         "metadata": metadata
     }
-    paths = [tuple(part.replace("~1", "/").replace("~0", "~") for part in p.split("/")[1:]) for p in ignored]
+    paths = [split_pointer(text) for text in ignored]
     if wanted.get("kind") == "Secret" and (texts := wanted.pop("stringData", None)):
         paths += [("data", *path[1:]) for path in paths if path[:1] == ("stringData",)]
         encoded = {key: base64.b64encode(str(text).encode()).decode() for key, text in texts.items()}
@@ -60,8 +60,9 @@ def _compare(wanted: Json, live: Json, written: _Path, at: _Path, ignored: list[
         for index, pair in enumerate(zip(wanted, live, strict=True)):
             yield from _compare(*pair, (*written, str(index)), (*at, str(index)), ignored)
     elif not same(wanted, live) and not _is_unset(wanted, live):
-        pointer = "".join("/" + part.replace("~", "~0").replace("/", "~1") for part in at)
-        yield Difference(pointer, {"op": "add" if live is None else "replace", "path": pointer, "value": wanted})
+        yield Difference(
+            pointer(at), {"op": "add" if live is None else "replace", "path": pointer(at), "value": wanted}
+        )
 
 
 def _without(wanted: Json, written: _Path, ignored: list[_Path]) -> Json:
