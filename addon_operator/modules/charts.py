@@ -1,15 +1,19 @@
 """Where a module's chart is, and what its Chart.yaml says."""
 
+import io
 import os
 import re
+import tarfile
 import zlib
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInput
-from addon_operator.modules.files import LARGEST_FILE, read, read_optional
+from addon_operator.modules.files import read, read_optional
+
+SIZE_LIMIT = 100 * 2**20  # Helm's own, for a chart when unpacked
 
 
 class FoundChart(NamedTuple):
@@ -42,24 +46,31 @@ def third_party_chart(module: Path, relative: str) -> FoundChart:
             raise ValueError(f"{relative} has no Chart.yaml")
         data, source = read(path / "Chart.yaml"), str(path / "Chart.yaml")
     elif path.is_file():
-        data, source = _packed_metadata(path, relative), f"{path}, Chart.yaml"
+        if "Chart.yaml" not in (files := unpack(read(path), str(path))):
+            raise ValueError(f"{relative} has no Chart.yaml in its top directory")
+        data, source = files["Chart.yaml"], f"{path}, Chart.yaml"
     else:
         raise ValueError(f"{relative} does not exist; expected a chart's directory or .tgz, relative to the module")
     return FoundChart(path, _version(_metadata(data, source)))
 
 
-def _packed_metadata(path: Path, relative: str) -> bytes:
-    import tarfile
-
+def unpack(archive: bytes, source: str) -> dict[str, bytes]:
+    """The files of a .tgz, by their paths in the chart."""
+    files = {}
+    size = 0
     try:
-        with tarfile.open(path, "r:gz") as archive:
-            for member in archive:
-                is_metadata = Path(member.name).parts[1:] == ("Chart.yaml",) and member.size <= LARGEST_FILE
-                if is_metadata and member.isfile() and (file := archive.extractfile(member)):
-                    return file.read()
-    except (tarfile.TarError, OSError, EOFError, zlib.error) as error:
-        raise ValueError(f"{relative} is not a chart packed as .tgz: {error}") from None
-    raise ValueError(f"{relative} has no Chart.yaml in its top directory")
+        with tarfile.open(fileobj=io.BytesIO(archive), mode="r:gz") as tar:
+            for member in tar:
+                parts = PurePosixPath(member.name).parts
+                if ".." in parts or member.name.startswith("/"):
+                    raise InvalidInput(source, f"its entry {member.name!r} leads out of the chart")
+                if (size := size + member.size) > SIZE_LIMIT:
+                    raise InvalidInput(source, "it unpacks to more than 100 MB")
+                if member.isfile() and len(parts) > 1 and (content := tar.extractfile(member)):
+                    files["/".join(parts[1:])] = content.read()
+    except (tarfile.TarError, EOFError, zlib.error, OSError) as error:
+        raise InvalidInput(source, f"it is not a chart packed as .tgz: {error}") from None
+    return files
 
 
 def _metadata(data: bytes, source: str) -> dict[str, Json]:

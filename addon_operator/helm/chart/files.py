@@ -1,15 +1,12 @@
 """A module's chart as Helm will see it, read into memory so that the module's directory is never written to."""
 
 import hashlib
-import io
 import os
 import re
-import tarfile
-import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from addon_operator.documents import jsonio, yamlio
 from addon_operator.documents.jsonio import Json
@@ -17,8 +14,8 @@ from addon_operator.documents.text import decode
 from addon_operator.errors import InvalidInput
 from addon_operator.helm.chart.ignore import Ignore
 from addon_operator.modules.catalog import Module
+from addon_operator.modules.charts import SIZE_LIMIT, unpack
 
-SIZE_LIMIT = 100 * 2**20  # Helm's own, for a chart when unpacked
 _NOT_IN_BARE_CHARTS = {"crds", "docs", "hooks", "images", "lib"}
 
 Files = dict[str, bytes]
@@ -53,7 +50,7 @@ class Chart:
             if inner:
                 unpacked.setdefault(first, {})[inner] = content
             elif first.endswith(".tgz"):
-                unpacked[first] = _unpack(content, f"{self.source}/{name}")
+                unpacked[first] = unpack(content, f"{self.source}/{name}")
         return [Chart(f"{self.source}/charts/{name}", files) for name, files in sorted(unpacked.items())]
 
     def mentions(self, *patterns: bytes, anywhere: bool = False) -> bool:
@@ -107,7 +104,7 @@ def read_chart(path: Path) -> Chart:
     """A directory or an archive, unchanged."""
     if path.is_dir():
         return _read(path, _ignored_in(path))
-    files = _unpack(path.read_bytes(), str(path))
+    files = unpack(path.read_bytes(), str(path))
     files.pop(".helmignore", None)  # it was applied when the chart was packed
     return Chart(str(path), files)
 
@@ -155,21 +152,3 @@ def _walk(folder: str, prefix: str, skip: Skip, above: tuple[str, ...]) -> Itera
             raise InvalidInput(entry.path, "this link leads back to a directory that holds it")
         else:
             yield from _walk(entry.path, f"{name}/", skip, (*above, real))
-
-
-def _unpack(archive: bytes, source: str) -> Files:
-    files: Files = {}
-    size = 0
-    try:
-        with tarfile.open(fileobj=io.BytesIO(archive), mode="r:gz") as tar:
-            for member in tar:
-                parts = PurePosixPath(member.name).parts
-                if ".." in parts or member.name.startswith("/"):
-                    raise InvalidInput(source, f"its entry {member.name!r} leads out of the chart")
-                if (size := size + member.size) > SIZE_LIMIT:
-                    raise InvalidInput(source, "it unpacks to more than 100 MB")
-                if member.isfile() and len(parts) > 1 and (content := tar.extractfile(member)):
-                    files["/".join(parts[1:])] = content.read()
-    except (tarfile.TarError, EOFError, zlib.error, OSError) as error:
-        raise InvalidInput(source, f"it is not a chart archive: {error}") from None
-    return files
