@@ -1,6 +1,6 @@
 """Reading and writing objects."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
@@ -8,15 +8,26 @@ from addon_operator.documents.jsonio import Json
 from addon_operator.kube.credentials import Credentials
 from addon_operator.kube.discovery import Discovery, Resource, UnknownKind
 from addon_operator.kube.kubeconfig import Connection
-from addon_operator.kube.transport import JSON, ApiError, Observer, Transport
+from addon_operator.kube.transport import JSON, ApiError, Observer, T, Transport
 
-__all__ = ["Api", "ApiError", "Connection", "Query", "Resource", "UnknownKind", "connect"]
+__all__ = ["Api", "ApiError", "Connection", "Query", "Resource", "UnknownKind", "connect", "retry_on_conflict"]
 
 MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
 APPLY_PATCH = "application/apply-patch+yaml"
 PAGE_SIZE = 500
 _CONFLICTS = 10
+
+
+async def retry_on_conflict(read_and_write: Callable[[], Awaitable[T]]) -> T:
+    """Start over, a few times, if somebody else wrote between our read and our write."""
+    for _ in range(_CONFLICTS):
+        try:
+            return await read_and_write()
+        except ApiError as error:
+            if error.status != 409:
+                raise
+    return await read_and_write()
 
 
 @dataclass(frozen=True)
@@ -102,17 +113,15 @@ class Api:
 
     async def update(self, resource: Resource, namespace: str | None, name: str, edit: Callable[[Json], Json]) -> Json:
         """Read, edit and write, again after a conflict. `edit` gets None for a missing object, and may return None."""
-        for attempts_left in range(_CONFLICTS, -1, -1):
+
+        async def attempt() -> Json:
             live = await self.get(resource, namespace, name)
             wanted = edit(live)
             if wanted is None or wanted == live:
-                break
-            try:
-                return await (self.replace(resource, wanted) if live else self.create(resource, wanted))
-            except ApiError as error:
-                if error.status != 409 or not attempts_left:
-                    raise
-        return live
+                return live
+            return await (self.replace(resource, wanted) if live else self.create(resource, wanted))
+
+        return await retry_on_conflict(attempt)
 
     async def delete(
         self,

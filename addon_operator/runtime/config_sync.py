@@ -9,7 +9,7 @@ from addon_operator.config.store import MODULE_CONFIGS, Access, ConfigObjects, S
 from addon_operator.config.watch import watch
 from addon_operator.documents.jsonio import Json, same
 from addon_operator.errors import OperatorError
-from addon_operator.kube.api import ApiError, Resource
+from addon_operator.kube.api import ApiError, Resource, retry_on_conflict
 from addon_operator.kube.bursts import Burst
 from addon_operator.kube.discovery import CONFIG_MAPS, SECRETS
 from addon_operator.runtime.background import wait_and_clear
@@ -23,7 +23,6 @@ from addon_operator.values.sections import CONFIG_MAP, MODULE_CONFIG, SECRET
 READ_EVERY_SECONDS = 15
 _STORM_PAUSES = (0, 0.05, 0.2, 0.5, 1)
 _CALM_SECONDS = 0.6
-_CONFLICTS = 10
 
 log = logs.logger("config")
 
@@ -103,25 +102,27 @@ class ConfigSync:
         async with self._turn:
             await self._take(await self.store.read(self.stored))
             before = values.sections[name].values
-            for attempts_left in range(_CONFLICTS, -1, -1):
-                changes = route_config_patch(self.stored.sources, name, values.sections[name], operations, hook)
-                try:
-                    await self._write(name, changes, hook)
-                    break
-                except ApiError as error:
-                    failure = OperatorError(f"config patch of {hook} cannot be stored: {error}")
-                    if error.status != 409:
-                        raise failure from None
-                await self._take(await self.store.read(self.stored))
-                # A write whose reply got lost is sent again and conflicts with itself. It must not be applied twice.
-                held = {layer.source: layer.content for layer in self.sections[name].layers}
-                written = [same(held.get(source, {}), content) for source, content in changes.items()]
-                if all(written):
-                    break
-                # With one source written, the patch no longer applies as a whole: its hook must look again.
-                if any(written) or not attempts_left:
-                    raise failure
+            try:
+                await retry_on_conflict(lambda: self._try_patch(name, operations, hook))
+            except ApiError as error:
+                raise OperatorError(f"config patch of {hook} cannot be stored: {error}") from None
             return not same(before, values.sections[name].values)
+
+    async def _try_patch(self, name: str, operations: Sequence[Operation], hook: str) -> None:
+        changes = route_config_patch(self.stored.sources, name, self._services.values.sections[name], operations, hook)
+        try:
+            await self._write(name, changes, hook)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            await self._take(await self.store.read(self.stored))
+            # A write whose reply got lost is sent again and conflicts with itself. It must not be applied twice.
+            held = {layer.source: layer.content for layer in self.sections[name].layers}
+            written = [same(held.get(source, {}), content) for source, content in changes.items()]
+            if not any(written):
+                raise
+            if not all(written):  # the patch no longer applies as a whole, so its hook must look again
+                raise OperatorError(f"config patch of {hook} cannot be stored: {error}") from None
 
     async def _write(self, name: str, changes: dict[str, dict[str, Json]], hook: str) -> None:
         key, stored = self._services.values.sections[name].key, self.stored

@@ -9,14 +9,13 @@ from addon_operator.errors import OperatorError
 from addon_operator.filters.pool import Filters
 from addon_operator.hooks.fields import shown
 from addon_operator.hooks.outputs.operation_files import CREATIONS, PROPAGATIONS, ObjectOperation, parse_operations
-from addon_operator.kube.api import JSON_PATCH, MERGE_PATCH, Api, ApiError, Resource
+from addon_operator.kube.api import JSON_PATCH, MERGE_PATCH, Api, ApiError, Resource, retry_on_conflict
 from addon_operator.logs import logger
 
 __all__ = ["ObjectOperation", "apply_operations", "parse_operations"]
 
 DELETION_SECONDS = 20.0
 
-_CONFLICTS = 10
 _ERRORS_SHOWN = 10
 
 log = logger("hooks")
@@ -98,25 +97,22 @@ async def _delete(operation: ObjectOperation, resource: Resource, api: Api) -> N
 
 
 async def _patch(operation: ObjectOperation, resource: Resource, api: Api, filters: Filters) -> None:
-    if operation.operation != "JQPatch":
+    if operation.operation == "JQPatch":
+        await retry_on_conflict(lambda: _apply_jq_patch(operation, resource, api, filters))
+    else:
         content_type = MERGE_PATCH if operation.operation == "MergePatch" else JSON_PATCH
         await api.patch(
             resource, operation.namespace, operation.name, operation.body, content_type, operation.subresource
         )
-        return
-    for attempts_left in range(_CONFLICTS, -1, -1):
-        live = await api.request("GET", resource.path(operation.namespace, operation.name))
-        wanted = await filters.apply_one(operation.body, live)
-        if not isinstance(wanted, dict) or not isinstance(wanted.get("metadata"), dict):
-            found = "a map without metadata" if isinstance(wanted, dict) else shown(wanted)
-            raise OperatorError(f"jqFilter must give the whole object, not {found}")
-        if same(wanted, live):
-            return
+
+
+async def _apply_jq_patch(operation: ObjectOperation, resource: Resource, api: Api, filters: Filters) -> None:
+    live = await api.request("GET", resource.path(operation.namespace, operation.name))
+    wanted = await filters.apply_one(operation.body, live)
+    if not isinstance(wanted, dict) or not isinstance(wanted.get("metadata"), dict):
+        found = "a map without metadata" if isinstance(wanted, dict) else shown(wanted)
+        raise OperatorError(f"jqFilter must give the whole object, not {found}")
+    if not same(wanted, live):
         # The path comes from the target, so a filter that changes the name cannot write to another object.
         path = resource.path(operation.namespace, operation.name, operation.subresource)
-        try:
-            await api.request("PUT", path, _at_version_of(live, wanted))
-            return
-        except ApiError as error:
-            if error.status != 409 or not attempts_left:
-                raise
+        await api.request("PUT", path, _at_version_of(live, wanted))
