@@ -12,6 +12,7 @@ from addon_operator.helm.chart.crd_files import (
 )
 from addon_operator.kube.api import Api, ApiError, Query, Resource, UnknownKind
 from addon_operator.kube.discovery import CRDS
+from addon_operator.kube.health import condition_of, is_true
 from addon_operator.settings import Settings
 
 CREATED_BY = "addon-operator.io/created-by"
@@ -91,10 +92,9 @@ class Crds:
             live = await self._api.get(CRDS, None, item.name) or {"metadata": {"deletionTimestamp": "past"}}
             if "deletionTimestamp" in live["metadata"]:
                 raise OperatorError(f"{item.source}: CRD {item.name} is being deleted")
-            conditions = {c["type"]: c for c in live.get("status", {}).get("conditions") or ()}
-            if conditions.get("Established", {}).get("status") == "True":
+            if is_true(live, "Established"):
                 return
-            names = conditions.get("NamesAccepted", {})
+            names = condition_of(live, "NamesAccepted")
             if names.get("status") == "False" or asyncio.get_running_loop().time() > deadline:
                 raise OperatorError(f"{item.source}: CRD {item.name} is not established: {names.get('message')}")
             await asyncio.sleep(pause := min(pause * 2, 1))

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import ClassVar, Protocol
 
 from addon_operator.documents.jsonio import Json
+from addon_operator.kube.health import is_true, why_unfinished, why_unmet
 from addon_operator.pod.fields import Field
 from addon_operator.pod.placeholders import Facts
 from addon_operator.pod.template import render
@@ -89,7 +90,7 @@ class Jobs(InCluster):
     def check(self, view: ValuesView) -> None:
         if not (jobs := view.objects(self.lookup)):
             raise NotYet("there is no such Job")
-        if unfinished := [f"{job['metadata']['name']} {state}" for job in jobs if (state := _unfinished(job))]:
+        if unfinished := [f"{job['metadata']['name']} {state}" for job in jobs if (state := why_unfinished(job))]:
             raise NotYet(", ".join(sorted(unfinished)))
 
 
@@ -100,7 +101,7 @@ class Pods(InCluster):
     def check(self, view: ValuesView) -> None:
         pods = [pod for pod in view.objects(self.lookup) if not self.daemon_set or self._owns(pod)]
         where = " on this node" if self.lookup.on_this_node else ""
-        if not any(_is_true(pod, "Ready") and not pod["metadata"].get("deletionTimestamp") for pod in pods):
+        if not any(is_true(pod, "Ready") and not pod["metadata"].get("deletionTimestamp") for pod in pods):
             raise NotYet(f"no pod{where} is ready" if pods else f"there is no pod{where}")
 
     def _owns(self, pod: Json) -> bool:
@@ -134,45 +135,10 @@ class CustomResource(InCluster):
             raise NotYet("it does not exist")
         secret = found[0].get("kind") == "Secret"
         reasons = [field.mismatch(found[0], secret) for field in self.fields]
-        reasons += [_unmet(found[0], type, status) for type, status in self.conditions]
+        reasons += [why_unmet(found[0], type, status) for type, status in self.conditions]
         if any(reasons):
             raise NotYet(", ".join(filter(None, reasons)))
 
 
 def no_own_pod(namespace: str, name: str) -> str:
     return f"this pod, {namespace}:{name}, was not found; check POD_NAME and POD_NAMESPACE"
-
-
-def _condition(object: Json, type: str) -> Json:
-    """A custom resource's status may have any shape."""
-    status = object.get("status")
-    conditions = status.get("conditions") if isinstance(status, dict) else None
-    for condition in conditions if isinstance(conditions, list) else ():
-        if isinstance(condition, dict) and str(condition.get("type")).lower() == type.lower():
-            return condition
-    return {}
-
-
-def _is_true(object: Json, type: str) -> bool:
-    return bool(_condition(object, type).get("status") == "True")
-
-
-def _unmet(object: Json, type: str, status: str) -> str | None:
-    if not (condition := _condition(object, type)):
-        return f"it has no condition {type}"
-    if str(condition.get("status")).lower() != status.lower():
-        cause = condition.get("message") or condition.get("reason")
-        return f"{type} is {condition.get('status')}" + (f" ({str(cause)[:200]})" if cause else "")
-    observed = condition.get("observedGeneration")
-    if isinstance(observed, int) and 0 < observed < object["metadata"].get("generation", 0):
-        return f"{type} describes an earlier generation"
-    return None
-
-
-def _unfinished(job: Json) -> str | None:
-    if _is_true(job, "Complete"):
-        return None
-    if _is_true(job, "Failed"):
-        return f"has failed ({_condition(job, 'Failed').get('reason') or 'no reason given'})"
-    succeeded, needed = job.get("status", {}).get("succeeded", 0), job["spec"].get("completions", 1)
-    return None if succeeded >= needed else f"has {succeeded} of {needed} completions"

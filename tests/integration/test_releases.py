@@ -22,11 +22,11 @@ from addon_operator.helm.program import Helm, HelmFailed
 from addon_operator.helm.release import records
 from addon_operator.helm.release.reconcile import Releases
 from addon_operator.helm.release.rollback import RolledBack
-from addon_operator.helm.release.wait import NotReady
 from addon_operator.helm.render.inputs import ReleaseKey
 from addon_operator.helm.render.manifests import MAINTENANCE
 from addon_operator.helm.render.renderer import Renderer
 from addon_operator.kube.api import Connection, connect
+from addon_operator.kube.health import NotReady
 from addon_operator.modules.catalog import discover
 from addon_operator.settings import Settings
 from tests.harness import crd, until

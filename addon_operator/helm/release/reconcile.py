@@ -17,6 +17,7 @@ from addon_operator.helm.render import manifests
 from addon_operator.helm.render.inputs import Inputs, ReleaseKey
 from addon_operator.helm.render.renderer import Renderer
 from addon_operator.kube.api import Api
+from addon_operator.kube.health import NotReady
 
 log = logs.logger("helm")
 
@@ -56,7 +57,7 @@ class Releases:
             elif needed is Need.COMPARE:
                 await upgrade_if_different(attempt, change_is_likely=change_is_likely)
             await _await_workloads(attempt)
-        except (HelmFailed, readiness.NotReady) as error:
+        except (HelmFailed, NotReady) as error:
             if attempt.definition.rollback:
                 await roll_back(attempt, error)
             raise

@@ -10,6 +10,7 @@ from addon_operator.errors import OperatorError
 from addon_operator.helm.render.manifests import Ref
 from addon_operator.kube.api import Api, ApiError, Query, Resource
 from addon_operator.kube.discovery import EVENTS, PODS
+from addon_operator.kube.health import NotReady, why_not_ready
 
 _WORKLOADS = {("apps", k) for k in ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet")} | {
     ("batch", "Job"),
@@ -21,41 +22,8 @@ _REPORT_SECONDS = 5
 log = logs.logger("helm")
 
 
-class NotReady(OperatorError):
-    pass
-
-
 class Superseded(Exception):
     """The module's values changed while it waited, so the revision is no longer worth waiting for."""
-
-
-def why_not_ready(object: Json) -> str | None:
-    """Raises NotReady if waiting is of no use."""
-    kind, spec, status = object["kind"], object.get("spec", {}), object.get("status", {})
-    true = {c["type"]: c for c in status.get("conditions") or () if c.get("status") == "True"}
-    if kind == "Job":
-        if "Failed" in true:
-            raise NotReady(f"Job {object['metadata']['name']} failed: {true['Failed'].get('message', '')}")
-        return None if "Complete" in true or spec.get("suspend") else "it has not completed"
-    if kind == "Pod":
-        return None if "Ready" in true or status.get("phase") == "Succeeded" else f"it is {status.get('phase')}"
-    if spec.get("paused"):
-        return None
-    if status.get("observedGeneration", 0) < object["metadata"].get("generation", 0):
-        return "its controller has not seen the change yet"
-    strategy = spec.get("updateStrategy", {})
-    rolls = strategy.get("type") != "OnDelete" and kind != "ReplicaSet"
-    if kind == "DaemonSet":
-        wanted = status.get("desiredNumberScheduled", 0)
-        updated, ready = status.get("updatedNumberScheduled", 0), status.get("numberAvailable", 0)
-    else:
-        wanted, updated = spec.get("replicas", 1), status.get("updatedReplicas", 0)
-        ready = status.get("availableReplicas" if kind == "Deployment" else "readyReplicas", 0)
-    if rolls and updated < wanted - strategy.get("rollingUpdate", {}).get("partition", 0):
-        return f"{updated} of {wanted} pods are updated"
-    if kind == "Deployment" and status.get("replicas", 0) > updated:
-        return f"{status['replicas'] - updated} old pods are still there"
-    return f"{ready} of {wanted} pods are ready" if ready < wanted else None
 
 
 async def wait(
