@@ -56,10 +56,9 @@ def concurrency(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 
 
 class Helm:
-    def __init__(self, settings: Settings, scratch: Path, kubeconfig: Kubeconfig | None = None) -> None:
+    def __init__(self, settings: Settings, scratch: os.PathLike[str], kubeconfig: Kubeconfig | None = None) -> None:
         """Without a kubeconfig it only works on files."""
-        self.path, self.scratch = find_helm(), scratch
-        self.plugins = scratch / "helm-plugins"
+        self.path, self._scratch = find_helm(), scratch
         self.history_max = settings.helm_history_max
         self._settings, self._kubeconfig = settings, kubeconfig
         self._slots = processes.Slots(settings.helm_concurrency or concurrency(), _BUSY_SECONDS)
@@ -75,9 +74,22 @@ class Helm:
             **inherited,
             "KUBECONFIG": os.devnull,
             "HELM_DRIVER": settings.helm_driver,
+        }
+
+    @property
+    def scratch(self) -> Path:
+        return Path(self._scratch)
+
+    @property
+    def plugins(self) -> Path:
+        return self.scratch / "helm-plugins"
+
+    def _folders(self) -> dict[str, str]:
+        return {
             "HELM_PLUGINS": str(self.plugins),
-            "HELM_CACHE_HOME": str(scratch / "helm-cache"),
-            "KUBECACHEDIR": str(scratch / "kube-cache"),  # without one, helm asks for all APIs a dozen times a run
+            "HELM_CACHE_HOME": str(self.scratch / "helm-cache"),
+            # Without one, helm asks for all APIs a dozen times a run.
+            "KUBECACHEDIR": str(self.scratch / "kube-cache"),
         }
 
     async def major(self) -> int:
@@ -118,7 +130,7 @@ class Helm:
         async with self._slots.take():
             try:
                 with kubeconfig_variable(self._kubeconfig, self.scratch) as connection:
-                    env = self._env | connection
+                    env = self._env | self._folders() | connection
                     ended = await processes.run([str(self.path), *arguments], env, stdout, stderr, timeout)
             except OperatorError as error:
                 raise HelmFailed(f"helm {arguments[0]} {error}") from None

@@ -7,7 +7,8 @@ import shutil
 import stat
 import sysconfig
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -69,7 +70,7 @@ class Executor:
     def __init__(
         self,
         settings: Settings,
-        scratch: Path,
+        scratch: os.PathLike[str],
         environ: Mapping[str, str] = os.environ,
         kubeconfig: Kubeconfig | None = None,
     ) -> None:
@@ -113,7 +114,9 @@ class Executor:
     async def _run_with_files(
         self, program: Program, inputs: Mapping[str, Sequence[bytes]], outputs: Sequence[str]
     ) -> Result:
-        folder = tempfile.mkdtemp(dir=self._scratch, prefix="hook-")
+        scratch = Path(self._scratch)
+        with _giving_files_to(program, scratch):
+            folder = tempfile.mkdtemp(dir=scratch, prefix="hook-")
         paths = {name: f"{folder}/{name.removesuffix('_PATH').lower()}" for name in (*inputs, *outputs)}
         contents = {paths[name]: inputs.get(name, ()) for name in paths}
         large = any(len(c) > _MANY_CHUNKS or sum(map(len, c)) > _MANY_BYTES for c in inputs.values())
@@ -130,8 +133,11 @@ class Executor:
             tail(chunk)
 
         try:
-            await asyncio.to_thread(_write, contents) if large else _write(contents)
+            with _giving_files_to(program, scratch):
+                await asyncio.to_thread(_write, contents) if large else _write(contents)
             usage = await self._run(program, (), env, stdout, on_stderr, tail)
+            if not os.path.isdir(folder):  # its outputs would pass for empty
+                raise HookFailed(program.path, f"lost its files, as {folder} was removed while it ran")
             return Result({name: _read(paths[name], program.path, name) for name in outputs}, usage)
         finally:
             stdout.close()
@@ -153,7 +159,7 @@ class Executor:
         timeout = program.timeout or self._settings.hook_timeout
         try:
             async with self._slots.take():
-                with kubeconfig_variable(self._kubeconfig, self._scratch) as connection:
+                with kubeconfig_variable(self._kubeconfig, Path(self._scratch)) as connection:
                     environ = {**self._environ, **connection, **program.env, **env}
                     ended = await processes.run([*program.command, *arguments], environ, stdout, stderr, timeout)
         except OperatorError as error:
@@ -161,6 +167,14 @@ class Executor:
         if ended.code:
             raise HookFailed(program.path, f"{ended}: {_shorten(tail.text())}".removesuffix(": "))
         return ended.usage
+
+
+@contextmanager
+def _giving_files_to(program: Program, scratch: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise HookFailed(program.path, f"cannot be given its files in {scratch}: {error.strerror}") from None
 
 
 def _shorten(text: str) -> str:

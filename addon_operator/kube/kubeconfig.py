@@ -77,7 +77,6 @@ def kubeconfig_variable(kubeconfig: Kubeconfig | None, folder: Path) -> Iterator
         return
     with ExitStack() as stack:
         try:
-            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
             handle, path = tempfile.mkstemp(dir=folder.absolute(), prefix="kubeconfig-")
             stack.callback(Path(path).unlink, missing_ok=True)
             with open(handle, "wb") as file:

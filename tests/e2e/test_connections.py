@@ -59,6 +59,7 @@ def test_in_a_pod_kubectl_gets_the_account_its_namespace_and_each_new_token(clus
     monkeypatch.setenv("KUBECONFIG", os.devnull)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(cluster.port))
+    (tree.root / "scratch").mkdir()
     with kubeconfig_variable(Kubeconfig(Connection()), tree.root / "scratch") as env:
         tree.write("token", cluster.account_token(namespace, "op"))
         assert kubectl(WHOAMI, **env) == f"system:serviceaccount:{namespace}:op"

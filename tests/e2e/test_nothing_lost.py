@@ -121,3 +121,12 @@ def test_a_purge_that_meets_an_outage_is_finished_later(op, tree, proxy):
     assert outage.hits and op.configmap("gone")
     proxy.clear()
     until(lambda: not op.revisions("gone") and not op.configmap("gone"), "the release is purged")
+
+
+def test_hooks_and_helm_work_after_the_temporary_directory_was_wiped(op, tree):
+    tree.hook(tree.module("010-app"), "h", beforeHelm=1)
+    op.start()
+    shutil.rmtree(op.scratch / "tmp")
+    op.configure(app={"x": 1})
+    until(lambda: op.revisions("app")[-1] == (2, "deployed"), "it is upgraded")
+    assert len(tree.runs("h")) == 2

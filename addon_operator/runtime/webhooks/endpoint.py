@@ -1,5 +1,6 @@
 """What the API server needs to reach the webhook server: a certificate, and a Service that selects this pod."""
 
+from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -22,7 +23,7 @@ class Certificate(NamedTuple):
     ca_bundle: bytes
 
 
-async def current_certificate(api: Api, settings: Settings, scratch: Path) -> Certificate:
+async def current_certificate(api: Api, settings: Settings, scratch: PathLike[str]) -> Certificate:
     """The one in the certificates directory, or else our own, which is renewed if it is due."""
     if settings.admission_certs_dir:
         folder = Path(settings.admission_certs_dir)
@@ -41,9 +42,10 @@ async def current_certificate(api: Api, settings: Settings, scratch: Path) -> Ce
         if error.is_transient:
             raise
         raise InvalidInput(f"Secret {secret}", f"cannot hold the webhooks' certificate: {error}") from None
+    folder = Path(scratch)
     for name in ("tls.crt", "tls.key"):
-        (scratch / name).write_bytes(files[name])
-    return Certificate(scratch / "tls.crt", scratch / "tls.key", files["ca.crt"])
+        (folder / name).write_bytes(files[name])
+    return Certificate(folder / "tls.crt", folder / "tls.key", files["ca.crt"])
 
 
 async def label_this_pod(api: Api, settings: Settings) -> None:

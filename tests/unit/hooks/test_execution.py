@@ -111,3 +111,8 @@ def test_json_records_may_span_writes(logged, size):
     sink.close()
     assert [entry[:2] for entry in logged] == [("info", "{not json"), ("warn", "é"), ("info", "plain\ufffd")]
     assert logged[1][2]["hook_n"] == [1, True]
+
+
+async def test_outputs_that_were_wiped_do_not_pass_for_empty(run):
+    with pytest.raises(HookFailed, match="was removed while it ran"):
+        await run('echo "[]" >"$VALUES_JSON_PATCH_PATH"; rm -r "${VALUES_JSON_PATCH_PATH%/*}"')
