@@ -390,9 +390,10 @@ async def test_dependencies_are_fetched_once(app, tree):
     assert app.maps() == {"web": {"value": "red 1 a"}}
     assert await app.apply() == []
     assert not (app.path / "charts").exists()
-    depend("1.2.0", "@alias")
-    with pytest.raises(InvalidInput, match="not https:// or oci://"):
-        await app.apply()
+    for repository, cause in (("ftp://127.0.0.1", "not https:// or oci://"), ("@absent", "has no 'absent'")):
+        depend("1.2.0", repository)
+        with pytest.raises(InvalidInput, match=cause):
+            await app.apply()
 
 
 AWKWARD = {
