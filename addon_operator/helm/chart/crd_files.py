@@ -8,12 +8,16 @@ from functools import reduce
 from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json
 from addon_operator.documents.merge import merge
+from addon_operator.documents.paths import find
 from addon_operator.errors import InvalidInput
 from addon_operator.helm.chart.dependencies import declared
 from addon_operator.helm.chart.files import Chart, read_folder
-from addon_operator.kube.discovery import CRDS
 from addon_operator.modules.catalog import Module
 from addon_operator.settings import Settings
+
+_KIND = "CustomResourceDefinition"
+# Any use of a chart's files, but for one with a path that is spelt out and starts elsewhere.
+MAY_READ_CRDS = rb'[."]Files\b(?!\.\w+\s+(?:\(\s*printf\s+)?"(?!crds/)\w[\w.-]*["/])'
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,7 @@ class Shipped:
 
     @property
     def is_crd(self) -> bool:
-        return bool(self.object["kind"] == CRDS.kind)
+        return bool(self.object["kind"] == _KIND)
 
 
 def read_crds(module: Module, chart: Chart | None, values: Mapping[str, Json], settings: Settings) -> list[Shipped]:
@@ -53,14 +57,30 @@ def parse_crds(files: Iterable[tuple[str, bytes]], settings: Settings) -> list[S
         if source.rpartition("/")[2].startswith(settings.crd_filters):
             continue
         for number, document in enumerate(yamlio.load_all(text, source, strict=False), 1):
-            match document:
-                case {"kind": "CustomResourceDefinition", "metadata": {"name": str()}, "spec": {"versions": [{}, *_]}}:
-                    found.append(Shipped(source, document))
-                case {"apiVersion": str(), "kind": str(kind), "metadata": {"name": str()}} if kind != CRDS.kind:
-                    found.append(Shipped(source, document))
-                case _:
+            for object in _items(document):
+                if not _is_well_formed(object):
                     raise InvalidInput(source, f"document {number} is not a CRD with metadata.name and spec.versions")
+                found.append(Shipped(source, object))
     return found
+
+
+def _items(document: Json) -> list[Json]:
+    match document:
+        case {"kind": str(kind), "items": list() | None as items} if kind.endswith("List"):
+            return [object for item in items or () for object in _items(item)]
+    return [document]
+
+
+def _is_well_formed(object: Json) -> bool:
+    """As far as we read it ourselves. The API server judges the rest."""
+    match object:
+        case {"kind": "CustomResourceDefinition", "metadata": {"name": str()}, "spec": {"versions": [_, *_]}}:
+            metadata, versions = object["metadata"], object["spec"]["versions"]
+            are_maps = all(isinstance(metadata.get(part) or {}, dict) for part in ("labels", "annotations"))
+            return are_maps and all(isinstance(find(version, ["name"]), str) for version in versions)
+        case {"apiVersion": str(), "kind": str(kind), "metadata": {"name": str()}}:
+            return kind != _KIND
+    return False
 
 
 def _in_chart(chart: Chart, values: Json, include_top: bool) -> Iterator[tuple[str, bytes]]:

@@ -63,10 +63,14 @@ class Chart:
     def with_files(self, files: Files) -> "Chart":
         return Chart(self.source, {**self.files, **files}) if files else self
 
-    def write(self, folder: Path) -> None:
-        for parent in sorted({os.path.dirname(name) for name in self.files}):
+    def write(self, folder: Path, *, with_crds: bool = True) -> None:
+        """Without `.helmignore`: it was applied on reading, and would now reach into the fetched dependencies."""
+        names = [name for name in self.files if name != ".helmignore" and (with_crds or not name.startswith("crds/"))]
+        folder.mkdir()
+        for parent in sorted({os.path.dirname(name) for name in names}):
             os.makedirs(folder / parent, exist_ok=True)
-        for name, content in self.files.items():
+        for name in names:
+            content = self.files[name]
             (folder / name).write_bytes(whole_lines(content) if os.path.basename(name) == "values.yaml" else content)
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from addon_operator.documents import jsonio
 from addon_operator.documents.jsonio import Json
+from addon_operator.helm.chart.crd_files import MAY_READ_CRDS
 from addon_operator.helm.chart.files import Chart
 from addon_operator.helm.render.manifests import MAINTENANCE, Stamp
 from addon_operator.modules.catalog import Module
@@ -58,6 +59,11 @@ class Inputs:
     def calls_lookup(self) -> bool:
         # The plain word first: it is found a hundred times faster, and a chart's CRDs may be megabytes.
         return self._mentions(rb"lookup\s", rb"(?:\{\{-?|[(|=]|\b(?:if|with|range))\s*lookup\s")
+
+    @cached_property
+    def reads_crds(self) -> bool:
+        """If not, helm is not given `crds/`, which it would store in the release's record."""
+        return self._mentions(MAY_READ_CRDS)
 
     @cached_property
     def asks_for_apis(self) -> bool:

@@ -84,7 +84,7 @@ class Renderer:
         folder = Path(tempfile.mkdtemp(dir=self.helm.scratch, prefix="chart-"))
         size = sum(len(content) + 2000 for content in inputs.chart.files.values())
         try:
-            await off_loop(size, lambda: inputs.chart.write(folder / "chart"))
+            await off_loop(size, lambda: inputs.chart.write(folder / "chart", with_crds=inputs.reads_crds))
             (folder / "values.json").write_bytes(whole_lines(inputs.values_json))
             place = inputs.place
             yield (
