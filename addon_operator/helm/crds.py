@@ -3,19 +3,19 @@
 import asyncio
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from addon_operator import logs
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
-from addon_operator.helm.chart.crd_files import (
-    Shipped,
-)
-from addon_operator.kube.api import Api, ApiError, Query, Resource, UnknownKind
+from addon_operator.helm.chart.crd_files import Shipped
+from addon_operator.helm.crd_changes import CREATED_BY, applied, migration_for
+from addon_operator.helm.crd_migration import migrate
+from addon_operator.kube.api import Api, ApiError, Query, Resource, retry_on_conflict
 from addon_operator.kube.discovery import CRDS
 from addon_operator.kube.health import condition_of, is_true
 from addon_operator.settings import Settings
 
-CREATED_BY = "addon-operator.io/created-by"
 ESTABLISHED_SECONDS = 30
 
 log = logs.logger("crds")
@@ -25,7 +25,7 @@ log = logs.logger("crds")
 def _blamed_on(item: Shipped) -> Iterator[None]:
     try:
         yield
-    except (ApiError, UnknownKind) as error:
+    except OperatorError as error:
         raise OperatorError(f"{item.source}: {item.name}: {error}") from None
 
 
@@ -39,7 +39,7 @@ class Crds:
         crds = [item for item in shipped if item.is_crd]
         for item in crds:
             with _blamed_on(item):
-                await self._apply_crd(item.object)
+                await retry_on_conflict(partial(self._apply_crd, item.object))
         for item in crds:
             await self._established(item)
         if crds:
@@ -64,20 +64,12 @@ class Crds:
                 return
 
     async def _apply_crd(self, crd: Json) -> None:
-        """The server refuses one that drops a stored version, whose objects could no longer be read."""
-        await self._api.update(CRDS, None, crd["metadata"]["name"], lambda live: self._wanted(crd, live))
-
-    def _wanted(self, crd: Json, live: Json) -> Json:
-        creator = self._creator if live is None else live["metadata"].get("annotations", {}).get(CREATED_BY)
-        metadata = {
-            "name": crd["metadata"]["name"],
-            "labels": (crd["metadata"].get("labels") or {}) | self._labels,
-            "annotations": (crd["metadata"].get("annotations") or {}) | ({CREATED_BY: creator} if creator else {}),
-        }
-        if live is None:
-            return crd | {"metadata": metadata}
-        conversion = {"conversion": live["spec"]["conversion"]} if "conversion" in live["spec"] else {}
-        return live | {"metadata": live["metadata"] | metadata, "spec": crd["spec"] | conversion}
+        live = await self._api.get(CRDS, None, crd["metadata"]["name"])
+        if migration := migration_for(crd, live):
+            live = await migrate(self._api, crd, live, migration)
+        wanted = applied(crd, live, self._labels, self._creator)
+        if wanted != live:
+            await (self._api.replace(CRDS, wanted) if live else self._api.create(CRDS, wanted))
 
     async def _create_other(self, object: Json) -> None:
         """Some charts keep policies beside their CRDs. Like Helm, we create these once and leave them alone."""

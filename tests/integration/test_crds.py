@@ -1,6 +1,7 @@
 import pytest
 
 from addon_operator.errors import OperatorError
+from addon_operator.helm import crd_migration
 from addon_operator.helm.chart.crd_files import Shipped
 from addon_operator.helm.crds import Crds
 from addon_operator.kube.api import Connection, connect
@@ -25,8 +26,9 @@ def group(cluster, namespace):
 
 
 @pytest.fixture
-async def crds(cluster, namespace):
-    async with connect(Connection(kubeconfig=str(cluster.kubeconfig))) as api:
+async def crds(proxy, namespace, monkeypatch):
+    monkeypatch.setattr(crd_migration, "OTHER_SERVERS_SECONDS", 0)
+    async with connect(Connection(kubeconfig=str(proxy.kubeconfig))) as api:
         yield Crds(api, Settings(namespace=namespace))
 
 
@@ -52,14 +54,41 @@ async def test_a_crd_is_created_updated_and_deleted_once_unused(cluster, crds, g
     assert not (live := cluster.get(path)) or "deletionTimestamp" in live["metadata"]
 
 
-async def test_a_crd_that_drops_a_stored_version_is_refused(cluster, crds, group, namespace):
-    widgets = f"/apis/{group}/v1/namespaces/{namespace}/widgets"
+async def test_objects_are_rewritten_before_their_version_is_dropped(cluster, proxy, crds, group, namespace):
+    path, widgets = f"{CRDS}/widgets.{group}", f"/apis/{group}/v1/namespaces/{namespace}/widgets"
+    await crds.apply(shipped(crd(group, "v1", "v2")))
+    widget = {"apiVersion": f"{group}/v1", "kind": "Widget", "spec": {"size": 1}}
+    made = [cluster.create(widgets, widget | {"metadata": {"name": name}}) for name in ("one", "two")]
+    cluster.patch(f"{widgets}/two", {"metadata": {"managedFields": [{}]}})  # which clears them
+    made[1] = cluster.get(f"{widgets}/two")
+    proxy.fail(403, method="PATCH", path="widgets/two", times=1)
+    with pytest.raises(OperatorError, match=r"crds/widgets\.yaml.*/two cannot be rewritten"):
+        await crds.apply(shipped(crd(group, "v3", "v2")))
+    assert cluster.get(path)["status"]["storedVersions"] == ["v1", "v2"]
+
+    await crds.apply(shipped(crd(group, "v3", "v2")))
+
+    assert cluster.get(path)["status"]["storedVersions"] == ["v2", "v3"]
+    for old, new in zip(made, cluster.get(f"/apis/{group}/v3/widgets")["items"], strict=True):
+        assert (new["metadata"]["uid"], new["spec"]) == (old["metadata"]["uid"], {"size": 1})
+        assert new["metadata"]["resourceVersion"] != old["metadata"]["resourceVersion"]
+    apply = {"params": {"fieldManager": "other"}, "headers": {"Content-Type": "application/apply-patch+yaml"}}
+    body = widget | {"apiVersion": f"{group}/v3", "metadata": {"name": "one"}}
+    reply = cluster.request("PATCH", f"{widgets.replace('/v1/', '/v3/')}/one", json=body, **apply)
+    assert reply.ok, reply.text
+
+
+async def test_a_crd_with_no_version_in_common_waits_until_it_has_no_objects(cluster, crds, group, namespace):
+    path, widgets = f"{CRDS}/widgets.{group}", f"/apis/{group}/v1/namespaces/{namespace}/widgets"
     await crds.apply(shipped(crd(group, "v1")))
     cluster.create(widgets, {"apiVersion": f"{group}/v1", "kind": "Widget", "metadata": {"name": "one"}})
-    with pytest.raises(OperatorError, match=r"crds/widgets\.yaml.*v1"):
+    before = cluster.get(path)
+    with pytest.raises(OperatorError, match=r"crds/widgets\.yaml.*drops the stored version v1"):
         await crds.apply(shipped(crd(group, "v2")))
-    assert cluster.get(f"{CRDS}/widgets.{group}")["status"]["storedVersions"] == ["v1"]
-    assert cluster.get(f"{widgets}/one")
+    assert cluster.get(path) == before
+    cluster.delete(f"{widgets}/one")
+    await crds.apply(shipped(crd(group, "v2")))
+    assert cluster.get(path)["status"]["storedVersions"] == ["v2"]
 
 
 async def test_a_crd_that_others_created_is_updated_and_never_deleted(cluster, crds, group):

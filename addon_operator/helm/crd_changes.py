@@ -1,0 +1,106 @@
+"""What a file in `crds/` changes in the live CRD, and what must happen to the CRD's objects first. No I/O."""
+
+import base64
+from contextlib import suppress
+from dataclasses import dataclass
+
+from addon_operator.documents import jsonio
+from addon_operator.documents.jsonio import Json
+from addon_operator.documents.paths import ABSENT, find, pointer, with_value
+
+CREATED_BY = "addon-operator.io/created-by"
+APPLIED = "addon-operator.io/applied"  # JSON Pointers to what the last file set, of the fields that others set too
+
+_CONVERSION = ("spec", "conversion")
+_CLIENT = ("webhook", "clientConfig")
+
+
+@dataclass(frozen=True)
+class Migration:
+    """A file drops stored versions. Objects in those would become unreadable, so they are rewritten first."""
+
+    dropped: tuple[str, ...]
+    common: str | None  # a version that both CRDs serve. With none, the file applies only if there are no objects
+
+    @property
+    def refusal(self) -> str:
+        return (
+            f"the file drops the stored version {', '.join(self.dropped)}, and the objects cannot be rewritten, as no "
+            "version is served both before and after; keep a version of the live CRD in the file, or delete the objects"
+        )
+
+
+def migration_for(crd: Json, live: Json) -> Migration | None:
+    """None if the file can be applied as it is."""
+    names = {version["name"] for version in crd["spec"]["versions"]}
+    stored = (live or {}).get("status", {}).get("storedVersions") or ()
+    if not (dropped := tuple(name for name in stored if name not in names)):
+        return None
+    return Migration(dropped, next((name for name in served_versions(crd) if name in served_versions(live)), None))
+
+
+def served_versions(crd: Json) -> list[str]:
+    """The storage version first."""
+    return [version["name"] for version in _storage_first(crd) if version.get("served")]
+
+
+def storage_version(crd: Json) -> str:
+    return str(_storage_first(crd)[0]["name"])
+
+
+def _storage_first(crd: Json) -> list[Json]:
+    return sorted(crd["spec"]["versions"], key=lambda version: not version.get("storage"))
+
+
+def while_migrating(crd: Json, live: Json, migration: Migration) -> Json:
+    """The live CRD, storing in the common version, or else in the file's storage version."""
+    target = migration.common or storage_version(crd)
+    versions = {version["name"]: version for version in live["spec"]["versions"]}
+    if not migration.common:
+        versions[target] = _storage_first(crd)[0] | {"served": True}
+    return with_value(live, ("spec", "versions"), [v | {"storage": name == target} for name, v in versions.items()])
+
+
+def applied(crd: Json, live: Json, extra_labels: dict[str, str], creator: str) -> Json:
+    """The CRD to write. What others have set on `live` stays, and what an earlier file of ours set goes."""
+    notes = crd["metadata"].get("annotations") or {}
+    own = {
+        "labels": (crd["metadata"].get("labels") or {}) | extra_labels,
+        "annotations": {key: text for key, text in notes.items() if key not in (CREATED_BY, APPLIED)},
+    }
+    metadata = live["metadata"] if live else {"name": crd["metadata"]["name"], "annotations": {CREATED_BY: creator}}
+    before, now = _applied_before(metadata), []
+    for part, entries in own.items():
+        kept = {k: text for k, text in metadata.get(part, {}).items() if pointer(("metadata", part, k)) not in before}
+        metadata = metadata | {part: kept | entries}
+        now += [pointer(("metadata", part, key)) for key in entries]
+    in_file, conversion = crd["spec"].get("conversion"), find(live, _CONVERSION)
+    if in_file:
+        now.append(pointer(_CONVERSION))
+    if not _is_by_our_hooks(conversion, metadata["name"]) and (in_file or pointer(_CONVERSION) in before):
+        conversion = _with_injected_ca(in_file, conversion) if in_file else ABSENT
+    metadata["annotations"][APPLIED] = jsonio.dumps(sorted(now)).decode()
+    return with_value((live or crd) | {"metadata": metadata, "spec": crd["spec"]}, _CONVERSION, conversion)
+
+
+def _applied_before(metadata: Json) -> list[Json]:
+    with suppress(ValueError, TypeError):  # edited by hand, and then nothing counts as ours
+        return list(jsonio.loads(metadata.get("annotations", {}).get(APPLIED, "[]")))
+    return []
+
+
+def _is_by_our_hooks(conversion: Json, name: str) -> bool:
+    """The operator serves a CRD's conversions at a path that is the CRD's name."""
+    addresses = (find(conversion, (*_CLIENT, *path)) for path in (("url",), ("service", "path")))
+    return any(isinstance(address, str) and address.endswith(f"/{name}") for address in addresses)
+
+
+def _with_injected_ca(in_file: Json, live: Json) -> Json:
+    """A file that expects cert-manager or the like to fill in its `caBundle` has none, or a placeholder."""
+    path = (*_CLIENT, "caBundle")
+    if find(in_file, _CLIENT) is ABSENT or find(live, path) is ABSENT:
+        return in_file
+    with suppress(ValueError, TypeError):
+        if b"BEGIN CERTIFICATE" in base64.b64decode(find(in_file, path)):
+            return in_file
+    return with_value(in_file, path, find(live, path))
