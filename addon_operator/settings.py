@@ -178,7 +178,8 @@ class Settings:
         f"{AO}NAMESPACE", f"{SO}NAMESPACE")
     config_map: str = _setting("config-map", "addon-operator", _object_name, "Name of the ConfigMap and the Secret.")
     pod: str = _setting("pod", "", str, "Name of the operator's own pod.")
-    high_availability: bool = _setting(None, "", "true".__eq__, "Exactly `true` turns on leader election.", f"{AO}HA")
+    high_availability: bool = _setting(None, "", "true".__eq__, "Exactly `true` turns on high availability.", f"{AO}HA")
+    under_dev: bool = _setting(None, "", "true".__eq__, "Set by `dev` for the operator that it runs.", f"{AO}DEV")
 
     listen_address: str = _setting(
         "prometheus-listen-address", "0.0.0.0", str, "Address of the status page, probes and metrics.",

@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +18,8 @@ _OUTPUT_LIMIT = 256 * 2**20
 _ERROR_SHOWN = 4_000
 _MEMORY_EACH, _MEMORY_RESERVED = 150 * 2**20, 200 * 2**20
 _BUSY_SECONDS = 10  # a helm that takes longer is waiting for a chart's Job
+
+Gate = Callable[[], Awaitable[None]]
 
 log = logs.logger("helm")
 
@@ -56,11 +58,17 @@ def concurrency(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 
 
 class Helm:
-    def __init__(self, settings: Settings, scratch: os.PathLike[str], kubeconfig: Kubeconfig | None = None) -> None:
-        """Without a kubeconfig it only works on files."""
+    def __init__(
+        self,
+        settings: Settings,
+        scratch: os.PathLike[str],
+        kubeconfig: Kubeconfig | None = None,
+        may_change: Gate | None = None,
+    ) -> None:
+        """Without a kubeconfig it only works on files. Each change of a release waits for `may_change`."""
         self.path, self._scratch = find_helm(), scratch
         self.history_max = settings.helm_history_max
-        self._settings, self._kubeconfig = settings, kubeconfig
+        self._settings, self._kubeconfig, self._may_change = settings, kubeconfig, may_change
         self._slots = processes.Slots(settings.helm_concurrency or concurrency(), _BUSY_SECONDS)
         self._major: asyncio.Future[int] | None = None
         # Helm's own variables for the connection could point it at another cluster than ours.
@@ -120,14 +128,16 @@ class Helm:
         flags = [f"--namespace={namespace}", f"--timeout={self._settings.helm_timeout}s"]
         if command != "uninstall" and await self.major() >= 4:
             flags.append("--server-side=false")  # which would refuse unknown fields, where Helm 3 warns
-        await self.run([command, *arguments, *flags])
+        await self.run([command, *arguments, *flags], gate=self._may_change)
 
-    async def run(self, arguments: Sequence[str], timeout: float | None = None) -> str:
+    async def run(self, arguments: Sequence[str], timeout: float | None = None, gate: Gate | None = None) -> str:
         """Its standard output. Warnings go to the log."""
         stdout, stderr = processes.Capture(_OUTPUT_LIMIT), processes.Capture(2**20)
         # Helm's own timeout covers each of a chart's hooks, not the whole run.
         timeout = timeout or 2 * self._settings.helm_timeout + 300
         async with self._slots.take():
+            if gate:  # only now, as the wait for a slot can be long
+                await gate()
             try:
                 with kubeconfig_variable(self._kubeconfig, self.scratch) as connection:
                     env = self._env | self._folders() | connection

@@ -102,7 +102,7 @@ def _deployment(wanted: Installation) -> Json:
         "containers": [_container(wanted)],
         "volumes": [{"name": "tmp", "emptyDir": {}}, {"name": "run", "emptyDir": {}}],
     }
-    # Without an election, only the old pod's end keeps two operators from working at once.
+    # The old pod may be of a version that takes no Lease, and then only its end keeps the two from working at once.
     strategy: Json = {"type": "Recreate"}
     if wanted.elects_leader:
         strategy = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}

@@ -78,37 +78,40 @@ async def _serve(settings: Settings, stop: asyncio.Event, handle_signals: Callab
         api = await stack.enter_async_context(connect(connection, observer))
         observer.host = urlsplit(api.credentials.server).netloc
         settings = replace(settings, namespace=settings.namespace or api.default_namespace)
-        if settings.high_availability:
-            public.election = Election(api, settings)
-            stack.push_async_callback(public.election.close)
-        await first_of(_lead(settings, api, public, handle_signals), _count_ticks(public), stop.wait())
+        election = public.election = Election(api, settings)
+        stack.push_async_callback(election.close)
+        await first_of(_lead(settings, api, election, public, handle_signals), _count_ticks(public), stop.wait())
     log.info("addon-operator has stopped")
 
 
 def _addresses(settings: Settings) -> list[tuple[str, int]]:
-    """Leader election makes the pod's IP the listen address, and `kubectl port-forward` arrives on loopback."""
+    """High availability makes the pod's IP the listen address, and `kubectl port-forward` arrives on loopback."""
     address = settings.listen_address
     also_loopback = settings.high_availability and not address.startswith(("127.", "localhost")) and address != "::"
     return [(host, settings.listen_port) for host in (address, *["127.0.0.1"] * also_loopback)]
 
 
-async def _lead(settings: Settings, api: Api, public: Public, handle_signals: Callable[[], None]) -> None:
-    if not (election := public.election):
-        return await _operate(settings, api, public, handle_signals)
-    async with _debug_socket(settings, standby_app(lambda: election.leader)):
+async def _lead(
+    settings: Settings, api: Api, election: Election, public: Public, handle_signals: Callable[[], None]
+) -> None:
+    async with _debug_socket(settings, standby_app(election.why_waiting), warn=False):
         await election.win()
     holding = asyncio.create_task(election.hold())
     try:  # shielded, so that the lease is renewed for as long as it takes to stop
-        await first_of(_operate(settings, api, public, handle_signals), asyncio.shield(holding))
+        await first_of(_operate(settings, api, election, public, handle_signals), asyncio.shield(holding))
     finally:
         holding.cancel()
 
 
-async def _operate(settings: Settings, api: Api, public: Public, handle_signals: Callable[[], None]) -> None:
-    async with open_services(settings, api, public.metrics) as services, AsyncExitStack() as stack:
+async def _operate(
+    settings: Settings, api: Api, election: Election, public: Public, handle_signals: Callable[[], None]
+) -> None:
+    async with (
+        open_services(settings, api, public.metrics, election.until_renewed) as services,
+        AsyncExitStack() as stack,
+    ):
         operator = public.operator = Operator(services)
-        if election := public.election:
-            operator.listeners.append(lambda: election.announce_ready(operator.converger.ready))
+        operator.listeners.append(lambda: election.announce_ready(operator.converger.ready))
         debug = partial(Debug, operator, Parameters(settings, operator.config))
         await stack.enter_async_context(_debug_socket(settings, debug(private=True).app()))
         if address := settings.debug_http_address:
@@ -117,16 +120,17 @@ async def _operate(settings: Settings, api: Api, public: Public, handle_signals:
         try:
             await operator.run(handle_signals)
         finally:
-            await operator.close(0 if election and not election.is_leader else HELM_GRACE_SECONDS)
+            await operator.close(HELM_GRACE_SECONDS if election.is_leader else 0)
 
 
 @asynccontextmanager
-async def _debug_socket(settings: Settings, app: web.Application) -> AsyncIterator[None]:
+async def _debug_socket(settings: Settings, app: web.Application, *, warn: bool = True) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
         try:
             stack.push_async_callback((await listen(app, settings.debug_socket)).close)
         except OperatorError as error:
-            log.warn("Commands cannot reach this operator; set --debug-unix-socket", error=str(error))
+            if warn:
+                log.warn("Commands cannot reach this operator; set --debug-unix-socket", error=str(error))
         yield
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from addon_operator import logs
 from addon_operator.filters.pool import Filters
 from addon_operator.helm.crds import Crds
-from addon_operator.helm.program import Helm
+from addon_operator.helm.program import Gate, Helm
 from addon_operator.helm.release.reconcile import Releases
 from addon_operator.helm.release.records import Records
 from addon_operator.helm.render.renderer import Renderer
@@ -47,13 +47,15 @@ class Services:
 
 
 @asynccontextmanager
-async def open_services(settings: Settings, connected: Api, metrics: Metrics) -> AsyncIterator[Services]:
+async def open_services(
+    settings: Settings, connected: Api, metrics: Metrics, may_change: Gate
+) -> AsyncIterator[Services]:
     api = connected.limited(settings.kube_qps, settings.kube_burst)
     watches, filters, background, values = Watches(api), Filters(), Background(), ValuesStore()
     logs.mask_with(values.masker.json)
     with Scratch(settings) as scratch:
         executor = Executor(settings, scratch, kubeconfig=api.credentials.kubeconfig)
-        helm = Helm(settings, scratch, api.credentials.kubeconfig)
+        helm = Helm(settings, scratch, api.credentials.kubeconfig, may_change)
         renderer = Renderer(settings, helm, filters, settings.tmp_dir / "charts")
         try:
             yield Services(

@@ -161,7 +161,7 @@ def test_a_watch_that_dies_of_an_internal_error_starts_again(op, proxy, app):
 
 
 def test_rights_in_one_namespace_are_enough(op, cluster, proxy, app):
-    """With no right to Secrets, Events or ModuleConfigs there, either."""
+    """With no right to Secrets, Events, Leases or ModuleConfigs there, either."""
     rules = [{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["*"]}]
     cluster.create(f"{RBAC}/namespaces/{op.namespace}/roles", {"metadata": {"name": "op"}, "rules": rules})
     role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "op"}
@@ -176,5 +176,6 @@ def test_rights_in_one_namespace_are_enough(op, cluster, proxy, app):
     until(lambda: op.phases() == {"app": "Disabled"} and not op.configmap("app"), "the module is removed")
 
     warnings = [record["msg"] for record in op.records("warn") if "is absent" not in record["msg"]]
-    counts = [sum(subject in warning for warning in warnings) for subject in ("Secret", "ModuleConfig", "namespaces")]
-    assert (counts, len(warnings), op.records("error")) == ([1, 1, 1], 3, []), warnings
+    subjects = "Secret", "ModuleConfig", "namespaces", "Lease"
+    counts = [sum(subject in warning for warning in warnings) for subject in subjects]
+    assert (counts, len(warnings), op.records("error")) == ([1, 1, 1, 1], 4, []), warnings

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from addon_operator.settings import user_cache
-from tests.harness import COMMAND, Cluster, add, cli, free_port, patch_values, until
+from tests.harness import COMMAND, Cluster, Operator, add, cli, free_port, patch_values, until
 from tests.harness.operator import kill_tree
 
 ROOT = Path(__file__).parents[2]
@@ -186,3 +186,13 @@ def test_once_on_a_named_cluster_fails_promptly(tree, env, tmp_path):
         tree.hook(None, "g.sh", "exit 3", beforeAll=1)
         assert "g.sh" in once()
         assert "nosuch" in once("--kube-context=nosuch")
+
+        (tree.global_hooks / "g.sh").unlink()
+        with Operator(cluster, tree, "addon-operator-dev") as installed:
+            installed.configure(good=None)
+            installed.start()
+            installed.stop()
+            assert "belongs to an installed operator, which made the releases good" in once(
+                f"--config-map-file={invalid}"
+            )
+            assert not installed.configmap("addon-operator").get("data")

@@ -1,6 +1,9 @@
 """Of several replicas, one works."""
 
+import re
+
 import psutil
+import pytest
 
 from tests.harness import Operator, cli, holds, until
 from tests.harness.observing import fetch, metric
@@ -74,3 +77,55 @@ def test_a_leader_that_cannot_renew_stops_its_hooks_and_exits(op, tree, proxy):
     assert op.process.wait(45) == 0
     assert not psutil.pid_exists(int((tree.root / "pid").read_text()))
     assert "The lease is lost" in op.log()
+
+
+def test_without_high_availability_a_second_operator_waits_too(op, tree, cluster):
+    """Its module fails, as before an update that mends it, and yet the one that waits becomes ready."""
+    tree.hook(None, "g", onStartup=1)
+    tree.hook(tree.module("010-app"), "h", "exit 1", beforeHelm=1)
+    op.start(wait=False)
+    until(lambda: tree.runs("g"), "the first one works")
+    op.kill()
+    op.start(wait=False)
+    until(lambda: len(tree.runs("g")) == 2, "it takes its own Lease back")
+    assert "Standing by" not in op.log()
+
+    with Operator(cluster, tree, op.namespace) as second:
+        second.start(wait=False)
+        until(lambda: "Standing by" in (second.http("/readyz") or ""), "the second one sees that the leader lives")
+        assert f":{op.port}" in cli("status", env=second.env).stderr and "Standby" in second.http("/")
+        assert (metric(op, "leader"), metric(second, "leader"), len(tree.runs("g"))) == (1, 0, 2)
+        assert op.stop() == 0
+        until(lambda: len(tree.runs("g")) == 3, "it takes over before the Lease runs out", 25)
+
+
+def test_without_high_availability_a_leader_that_cannot_renew_stays_and_starts_no_helm(op, tree, cluster, proxy):
+    tree.hook(tree.module("010-app"), "h", beforeHelm=1)
+    proxy.fail(503, path="/leases")
+    op.start(wait=False, KUBECONFIG=proxy.kubeconfig)
+    until(lambda: "waiting for its Lease: injected fault" in cli("status", env=op.env).stderr, "it says why it waits")
+    assert fetch(op.port, "/readyz")[:2] == (500, "Startup converge in progress\n") and "Starting" in op.http("/")
+    proxy.clear()
+    op.converged()
+
+    proxy.fail(503, path="/leases")
+    until(lambda: "could not be renewed" in op.log(), "a renewal fails")
+    op.configure(app={"x": 1})
+    until(lambda: len(tree.runs("h")) == 2, "the module runs")
+    holds(lambda: op.revisions("app") == [(1, "deployed")], "helm is held back", 3)
+    proxy.clear()
+    op.becomes("app", "app.x", 1)
+
+    cluster.patch(lease(op), {"spec": {"holderIdentity": "another"}})
+    assert op.process.wait(20) == 0
+
+
+@pytest.mark.parametrize(
+    ("status", "message"), [(403, "forbidden"), (500, 'Internal error occurred: failed calling webhook "a.b.c"')]
+)
+def test_a_lease_that_is_refused_costs_one_warning(op, tree, proxy, status, message):
+    tree.module("010-app")
+    proxy.fail(status, {"message": message}, path="/leases", method=None if status == 403 else "POST")
+    op.start(KUBECONFIG=proxy.kubeconfig)
+    assert op.deployed("app")
+    assert len([record for record in op.records("warn") if re.search(r"\bleases?\b", str(record), re.I)]) == 1

@@ -81,11 +81,12 @@ class OperatorProcess:
             self._process.kill()
             self._process.wait()
 
-    def status(self) -> dict[str, Any] | None:
-        """None until it serves its socket."""
-        with suppress(OperatorError):
-            return dict(self.remote.json("/status.json"))
-        return None
+    def status(self) -> tuple[dict[str, Any] | None, str]:
+        """None until it works, and then perhaps a reason: another `dev` may be at work in the namespace."""
+        try:
+            return dict(self.remote.json("/status.json")), ""
+        except OperatorError as error:
+            return None, str(error) if "stands by" in str(error) else ""
 
     def death(self) -> str | None:
         """If it has exited, what it said about that."""

@@ -69,8 +69,8 @@ def _converge_once(workspace: Workspace, child: OperatorProcess, display: Displa
         if death := child.death():
             display.show(None, death)
             return 1
-        status = child.status()
-        display.show(status)
+        status, waiting = child.status()
+        display.show(status, waiting)
         outcome = referee.judge(status, time.monotonic()) if status else Outcome.OPEN
         if outcome is Outcome.CONVERGED:
             return 0
@@ -97,7 +97,8 @@ def _follow(workspace: Workspace, child: OperatorProcess, display: Display, save
             display.show(None, f"{death}\nIt starts again when you save a file.")
             continue
         unsent |= changed
-        if unsent and (changed or not refusal):
+        status, waiting = child.status()
+        if unsent and status and (changed or not refusal):
             try:
                 child.remote.post("/reload", json.dumps({"paths": sorted(map(str, unsent))}).encode())
                 unsent, refusal = set(), ""
@@ -105,8 +106,8 @@ def _follow(workspace: Workspace, child: OperatorProcess, display: Display, save
                 # The paths are kept, as the save that mends this may be in another file.
                 refusal = f"Not reloaded: {error}"
             except Unreachable:
-                pass  # it is still starting
-        display.show(child.status(), refusal)
+                pass  # it has just stopped
+        display.show(status, waiting or refusal)
 
 
 def _directions(workspace: Workspace, request: Request) -> str:

@@ -1,5 +1,6 @@
 """Where one `dev` works: a directory in the user's cache, a cluster, and an environment that leads only there."""
 
+import asyncio
 import fcntl
 import itertools
 import json
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Self
 
 from addon_operator.authoring.dev.controlplane import ControlPlane, free_port
+from addon_operator.authoring.dev.installed import refuse_installed_operator
 from addon_operator.errors import OperatorError
 from addon_operator.install.manifests import CRD_FILE
 from addon_operator.settings import OPTIONS, Settings, user_cache
@@ -62,6 +64,7 @@ class Workspace:
             "KUBECONFIG": self.kubeconfig,
             "KUBECACHEDIR": str(self.home / "kube-cache"),
             "DEBUG_UNIX_SOCKET": str(self.socket),
+            "ADDON_OPERATOR_DEV": "true",
         }
 
     def check(self) -> None:
@@ -78,6 +81,7 @@ class Workspace:
             usual = os.environ.get("KUBECONFIG") or str(Path.home() / ".kube/config")
             self.kubeconfig += "".join(os.pathsep + os.path.abspath(file) for file in usual.split(os.pathsep) if file)
             self._kubectl("config", "get-contexts", "--", self.kube_context)
+            asyncio.run(refuse_installed_operator(self.settings, self.kube_context))
         else:
             self._plane = self._stack.enter_context(ControlPlane(self.home, self.tools))
             self._plane.write_kubeconfig(self._plane.kubeconfig, self._plane.token, namespace=namespace)

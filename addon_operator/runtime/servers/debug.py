@@ -219,14 +219,11 @@ class Debug:
         return web.Response()
 
 
-def standby_app(leader: Callable[[], str]) -> web.Application:
+def standby_app(why_waiting: Callable[[], str]) -> web.Application:
     """A standby has nothing to show, so it answers every command with where to go instead."""
 
     async def refer(_: web.Request) -> web.Response:
-        if not (identity := leader()):
-            return web.Response(status=503, text="this operator stands by, and no leader is elected\n")
-        pod = identity.rsplit(".", 3)[0]
-        return web.Response(status=503, text=f"this operator stands by; run the command in the leader, {pod}\n")
+        return web.Response(status=503, text=f"{why_waiting()}\n")
 
     app = web.Application()
     app.router.add_route("*", "/{path:.*}", refer)

@@ -25,7 +25,7 @@ class Public:
     """It serves from the first moment. The election and the operator are filled in when they exist."""
 
     metrics: Metrics
-    elects: bool
+    high_availability: bool
     election: Election | None = None
     operator: Operator | None = None
 
@@ -49,8 +49,13 @@ class Public:
         return app
 
     @property
+    def _leads(self) -> bool:
+        return self.election is not None and self.election.is_leader
+
+    @property
     def _stands_by(self) -> bool:
-        return self.elects and not (self.election and self.election.is_leader)
+        """Without high availability, an operator that knows of no other is merely starting."""
+        return not self._leads and (self.high_availability or bool(self.election and self.election.another_leads))
 
     async def _page(self, _: web.Request) -> web.Response:
         leader = (self.election.leader if self.election else "") if self._stands_by else None
@@ -87,7 +92,7 @@ class Public:
         return web.Response(text="".join(f"{line}\n" for line in lines))
 
     async def _metrics(self, _: web.Request) -> web.Response:
-        now = [Reading("leader", (), not self._stands_by), Reading("internal_tasks", (), len(asyncio.all_tasks()))]
+        now = [Reading("leader", (), self._leads), Reading("internal_tasks", (), len(asyncio.all_tasks()))]
         now += readings(self.operator) if self.operator else ()
         return web.Response(body=await asyncio.to_thread(self.metrics.render, now), headers=_PROMETHEUS)
 

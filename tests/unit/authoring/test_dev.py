@@ -6,8 +6,10 @@ from dataclasses import replace
 import pytest
 
 from addon_operator.authoring.dev.file_watch import FileWatch
+from addon_operator.authoring.dev.installed import belongs_to_another
 from addon_operator.authoring.dev.once import PATIENCE, Outcome, Referee
 from addon_operator.authoring.dev.workspace import inherited
+from addon_operator.runtime.leadership import DEV
 from addon_operator.settings import Settings
 from tests.harness import until
 
@@ -67,3 +69,23 @@ def test_saves_count_in_late_directories_and_through_links_but_not_twice(tmp_pat
 
         shutil.rmtree(modules)
         assert modules in until(saves.wait, "the removal is seen")
+
+
+def lease(holder="", **annotations):
+    return {"metadata": {"annotations": annotations}, "spec": {"holderIdentity": holder}}
+
+
+@pytest.mark.parametrize(
+    ("namespace", "found", "has_releases", "refused"),
+    [
+        ("prod", None, True, True),
+        ("prod", None, False, False),
+        ("prod", lease(), False, False),
+        ("prod", lease("a pod"), False, True),
+        ("mine", lease("a killed dev", **{DEV: "true"}), True, False),
+        ("addon-operator-dev", None, True, False),
+        ("addon-operator-dev", lease(), True, True),
+    ],
+)
+def test_whose_a_namespace_is(namespace, found, has_releases, refused):
+    assert belongs_to_another(namespace, found, has_releases=has_releases) is refused
