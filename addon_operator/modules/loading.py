@@ -133,7 +133,8 @@ def _definition_problem(module: Path, path: Steps, problem: str) -> InvalidInput
 
 
 def _is_executable(file: Path) -> bool:
-    return os.path.isfile(file) and os.access(file, os.X_OK)
+    """For any user. A script that we may not run must fail its module, or the module would escape its veto."""
+    return os.path.isfile(file) and bool(file.stat().st_mode & 0o111)
 
 
 def _ignored_files(path: Path) -> Iterator[str]:

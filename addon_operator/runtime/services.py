@@ -73,7 +73,7 @@ async def open_services(
                 Crds(api, settings),
                 values,
                 metrics,
-                HookMetrics(),
+                HookMetrics(values.masker.text),
                 Timeline(),
                 background,
             )

@@ -1,8 +1,10 @@
 """Hides secrets by their value, in any text that is about to leave the process."""
 
 import json
+import re
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
+from decimal import Decimal
 from urllib.parse import quote
 
 from addon_operator.documents.jsonio import Json
@@ -14,6 +16,7 @@ SHORTEST_SECRET = 4
 REMEMBERED_SECRETS = 2048
 
 _SHORTEST_BASE64_PART = 8
+_NUMBER = re.compile(r"-?[0-9]{1,100}(\.[0-9]+)?(e[-+]?[0-9]{1,2})?")
 _GO_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<>&\u2028\u2029"}
 
 
@@ -31,7 +34,7 @@ class Masker:
         current = self._in_use[owner] = frozenset(text for text in texts if len(text.strip()) >= SHORTEST_SECRET)
         is_news = not current <= self._known.keys()
         for text in current:
-            self._known[text] = self._known.pop(text) if text in self._known else frozenset(_forms(text))
+            self._known[text] = self._known.pop(text) if text in self._known else _all_forms(text)
         if not is_news:
             return
         if len(self._known) > REMEMBERED_SECRETS:
@@ -61,7 +64,7 @@ class Masker:
             return {self.json(key): self.json(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [self.json(item) for item in value]
-        return MASK if type(value) in (int, float) and str(value) in self._known else value
+        return MASK if type(value) in (int, float) and str(value) in self._forms else value
 
 
 def _spans(text: str, form: str) -> Iterator[tuple[int, int]]:
@@ -69,6 +72,21 @@ def _spans(text: str, form: str) -> Iterator[tuple[int, int]]:
     while start >= 0:
         yield start, start + len(form)
         start = text.find(form, start + len(form))
+
+
+def _all_forms(secret: str) -> frozenset[str]:
+    spellings = [secret, *(text for text in _as_helm_prints(secret) if len(text) >= SHORTEST_SECRET)]
+    return frozenset(form for text in spellings for form in _forms(text))
+
+
+def _as_helm_prints(number: str) -> list[str]:
+    """Helm reads a number as a double. A template prints it as 7.3914682e+07; `toJson` and `int64` round long ones."""
+    if not _NUMBER.fullmatch(number):
+        return []
+    double = float(number)
+    shortest = Decimal(repr(double)).normalize()
+    with_exponent = f"{double:.{len(shortest.as_tuple().digits) - 1}e}"
+    return [with_exponent, f"{shortest:f}", *[f"{double:.0f}"] * double.is_integer()]
 
 
 def _forms(secret: str) -> Iterator[str]:

@@ -11,7 +11,7 @@ from addon_operator.documents.paths import ABSENT, Steps, dotted, find, leaves, 
 from addon_operator.errors import InvalidInput, InvalidInputs
 from addon_operator.values import dynamic
 from addon_operator.values.keys import GLOBAL
-from addon_operator.values.masking import MASK
+from addon_operator.values.masking import MASK, Masker
 from addon_operator.values.patches import Operation
 from addon_operator.values.schema.schemas import NO_SCHEMAS, Schemas, Violation
 
@@ -72,7 +72,7 @@ class Section:
         # Looking at the same content again is no change, so rules about changes have nothing to compare.
         previous = self.config_values if self.config and not same(config, self.config_values) else None
         violations = self.schemas.check_config(config, previous, self._static_values, self._unchecked)
-        self._refuse([(_holder(layers, violation.path), violation) for violation in violations])
+        replace(self, config=layers)._refuse([(_holder(layers, violation.path), violation) for violation in violations])
 
     def with_patch(self, operations: Sequence[Operation], hook: str) -> "Section":
         """Apply a hook's values patch, whose paths start with /<key>. Raises InvalidInput, and then nothing applies."""
@@ -136,14 +136,30 @@ class Section:
 
     def masked(self, values: dict[str, Json]) -> dict[str, Json]:
         """Resulting or config values, with *** wherever the Secret holds a value or a schema says `x-sensitive`."""
-        return {key: self._masked_at((key,), value) for key, value in values.items()}
+        return {self._shown(key): self._masked_at((key,), value) for key, value in values.items()}
 
     def secrets(self) -> set[str]:
         """The texts to mask wherever they appear. Those that a higher layer overrides are still secrets."""
         found = [self._secret_values]
         for values in (self.values, *(layer.content for layer in self.config)):
             found.extend(self.schemas.sensitive_values(values))
-        return set(_texts(found))
+        return {*_texts(found), *self._slipped_keys}
+
+    @cached_property
+    def _slipped_keys(self) -> frozenset[str]:
+        """YAML reads an unquoted `password: {x}` as a map with the key x and no value.
+
+        A null that overrides a lower layer looks the same, but then a schema or that layer has the key too.
+        """
+        secret = [self._secret_values, *(self.schemas.sensitive_values(layer.content) for layer in self.config)]
+        if not (empty := {key for key, value in _entries(secret) if value is None}):
+            return frozenset()
+        named = {key for key, _ in _entries(self._static_values)} | self.schemas.property_names
+        named |= {key for layer in self.config for key, value in _entries(layer.content) if value is not None}
+        return frozenset(empty - named)
+
+    def _shown(self, key: str) -> str:
+        return MASK if key in self._slipped_keys else key
 
     @cached_property
     def _static_values(self) -> dict[str, Json]:
@@ -166,10 +182,21 @@ class Section:
         for step in path:
             if isinstance(held, dict):
                 held = held.get(str(step), ABSENT)
-        return _mask_held(self.schemas.masked(value, path), held)
+        return self._mask_held(self.schemas.masked(value, path), held)
+
+    def _mask_held(self, value: Json, held: Json) -> Json:
+        if held is ABSENT or held == {}:
+            return value
+        if isinstance(value, dict) and isinstance(held, dict):
+            return {self._shown(key): self._mask_held(item, held.get(key, ABSENT)) for key, item in value.items()}
+        return MASK
 
     def _refuse(self, violations: list[tuple[str, Violation]]) -> None:
-        problems = [InvalidInput(source, f"{dotted((self.key, *v.path))}: {v.problem}") for source, v in violations]
+        masker = Masker()  # refused values never come into force, so no other masker gets to know them
+        masker.add(self._slipped_keys)
+        problems = [
+            InvalidInput(source, masker.text(f"{dotted((self.key, *v.path))}: {v.problem}")) for source, v in violations
+        ]
         if problems:
             raise problems[0] if len(problems) == 1 else InvalidInputs(problems)
 
@@ -184,12 +211,13 @@ def _holder(layers: Sequence[Layer], path: Steps) -> str:
     return next(layer.source for at in prefixes for layer in reversed(layers) if find(layer.content, at) is not ABSENT)
 
 
-def _mask_held(value: Json, held: Json) -> Json:
-    if held is ABSENT or held == {}:
-        return value
-    if isinstance(value, dict) and isinstance(held, dict):
-        return {key: _mask_held(item, held.get(key, ABSENT)) for key, item in value.items()}
-    return MASK
+def _entries(value: Json) -> Iterator[tuple[str, Json]]:
+    """Of all maps, at any depth."""
+    if isinstance(value, dict):
+        yield from value.items()
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _entries(item)
 
 
 def _texts(value: Json) -> Iterator[str]:

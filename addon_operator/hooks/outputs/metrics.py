@@ -6,8 +6,9 @@ that hooks chose.
 
 import math
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
 
 from addon_operator.documents import jsonio
 from addon_operator.documents.jsonio import Json
@@ -20,6 +21,7 @@ _HISTOGRAM_SUFFIXES = ("_bucket", "_count", "_sum")
 
 # An explicit group's name, or (module, hook) for the series that a hook wrote without one.
 _Group = str | tuple[str | None, str]
+_Labels = tuple[tuple[str, str], ...]  # sorted by name
 
 
 @dataclass(frozen=True)
@@ -95,15 +97,16 @@ class _Series:
 @dataclass(slots=True)
 class _Metric:
     type: str
-    series: dict[str, _Series] = field(default_factory=dict)  # by rendered labels
+    series: dict[_Labels, _Series] = field(default_factory=dict)
 
 
 class HookMetrics:
-    """The series of all hooks."""
+    """The series of all hooks. Labels are masked when they are read, as a secret may become known after its series."""
 
-    def __init__(self) -> None:
+    def __init__(self, mask: Callable[[str], str] = str) -> None:
+        self._mask = mask
         self._metrics: dict[str, _Metric] = {}
-        self._members: dict[_Group, set[tuple[str, str]]] = {}
+        self._members: dict[_Group, set[tuple[str, _Labels]]] = {}
 
     def apply(self, operations: Sequence[MetricOperation], hook: str, module: str | None, source: str) -> None:
         """Apply one run's file: all of it, or nothing if it gives a name a second type."""
@@ -117,7 +120,9 @@ class HookMetrics:
             if operation.action == "expire":
                 self._expire(operation.group or own)
             else:
-                self._record(operation, _render_labels(operation.labels | ours), operation.group or own, module)
+                # Prometheus takes an empty label for an absent one, so with it one series could show twice.
+                labels = tuple(sorted(label for label in (operation.labels | ours).items() if label[1]))
+                self._record(operation, labels, operation.group or own, module)
 
     def forget(self, module: str | None) -> None:
         """Drop the series of a module's hooks; with None, those of the global hooks."""
@@ -127,7 +132,8 @@ class HookMetrics:
 
     def render(self) -> bytes:
         """Prometheus's text format."""
-        return "".join(line for name in sorted(self._metrics) for line in _lines(name, self._metrics[name])).encode()
+        mask, metrics = cache(self._mask), self._metrics
+        return "".join(line for name in sorted(metrics) for line in _lines(name, metrics[name], mask)).encode()
 
     def _check_types(self, operations: Sequence[MetricOperation], emptied: set[_Group], source: str) -> None:
         wanted = dict.fromkeys((op.name, _TYPES[op.action]) for op in operations if op.action != "expire")
@@ -146,7 +152,7 @@ class HookMetrics:
                 if part in types:
                     raise InvalidInput(source, f"{part} cannot be both a {types[part]} and part of histogram {name}")
 
-    def _record(self, operation: MetricOperation, labels: str, group: _Group, module: str | None) -> None:
+    def _record(self, operation: MetricOperation, labels: _Labels, group: _Group, module: str | None) -> None:
         name = operation.name
         bounds = (*operation.buckets, math.inf) if operation.action == "observe" else ()
         series = self._metrics[name].series.get(labels) if name in self._metrics else None
@@ -166,7 +172,7 @@ class HookMetrics:
         for name, labels in list(self._members.get(group, ())):
             self._drop(name, labels)
 
-    def _drop(self, name: str, labels: str) -> None:
+    def _drop(self, name: str, labels: _Labels) -> None:
         group = self._metrics[name].series.pop(labels).group
         self._members[group].remove((name, labels))
         if not self._members[group]:
@@ -175,9 +181,18 @@ class HookMetrics:
             del self._metrics[name]
 
 
-def _render_labels(labels: dict[str, str]) -> str:
-    """Prometheus takes an empty label for an absent one, so leaving it out keeps one series from showing twice."""
-    return ",".join(f'{key}="{_escape(value)}"' for key, value in sorted(labels.items()) if value)
+def _masked_series(metric: _Metric, mask: Callable[[str], str]) -> dict[str, _Series]:
+    """By rendered labels. Series that differ only in secrets are added up, as one must not show twice."""
+    shown: dict[str, _Series] = {}
+    for labels, series in metric.series.items():
+        ours = ("hook", "module") if series.module else ("hook",)
+        text = ",".join(f'{key}="{_escape(value if key in ours else mask(value))}"' for key, value in labels)
+        if twin := shown.get(text):
+            theirs = twin.counts or {}
+            counts = {bound: count + theirs[bound] for bound, count in (series.counts or {}).items() if bound in theirs}
+            series = replace(series, value=series.value + twin.value, counts=counts or None)
+        shown[text] = series
+    return shown
 
 
 def _escape(value: str) -> str:
@@ -185,9 +200,9 @@ def _escape(value: str) -> str:
     return text.encode(errors="replace").decode()  # a hook's file name need not be UTF-8
 
 
-def _lines(name: str, metric: _Metric) -> Iterator[str]:
+def _lines(name: str, metric: _Metric, mask: Callable[[str], str]) -> Iterator[str]:
     yield f"# HELP {name} {name}\n# TYPE {name} {metric.type}\n"
-    for labels, series in sorted(metric.series.items()):
+    for labels, series in sorted(_masked_series(metric, mask).items()):
         if series.counts is None:
             yield f"{name}{{{labels}}} {_number(series.value)}\n"
             continue

@@ -71,6 +71,18 @@ class Schemas:
         _replace_sensitive(value, self._schemas_at(path), found.append)
         return found
 
+    @cached_property
+    def property_names(self) -> frozenset[str]:
+        """At any depth."""
+        names, seen, rest = set[str](), set[int](), list[Json]([self.config, self.values])
+        while rest:
+            if isinstance(part := rest.pop(), dict | list) and id(part) not in seen:
+                seen.add(id(part))
+                rest += part.values() if isinstance(part, dict) else part
+                if isinstance(part, dict) and isinstance(part.get("properties"), dict):
+                    names.update(part["properties"])
+        return frozenset(names)
+
     def _schemas_at(self, path: Steps) -> list[Schema]:
         if SENSITIVE not in self.keywords:
             return []

@@ -97,7 +97,8 @@ def _dependencies(validator: Any, dependencies: Json, value: Json, schema: Schem
 
 
 def _additional_properties(validator: Any, allowed: Json, value: Json, schema: Schema) -> _Errors:
-    if allowed is True or not isinstance(value, dict):
+    # A map in place of a text is refused for its type. Its keys may be a password that was not quoted.
+    if allowed is True or not isinstance(value, dict) or "object" not in schema.get("type", ["object"]):
         return
     known, patterns = schema.get("properties", {}), schema.get("patternProperties", ())
     for key in value:

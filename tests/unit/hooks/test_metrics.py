@@ -5,6 +5,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from addon_operator.errors import InvalidInput
 from addon_operator.hooks.outputs.metrics import HookMetrics, parse_metrics
+from addon_operator.values.masking import Masker
 
 
 @pytest.fixture
@@ -114,3 +115,23 @@ def test_missing_or_unknown_action_is_only_a_warning():
 def test_invalid(document, problem):
     with pytest.raises(InvalidInput, match=rf"^METRICS_PATH: metric\[1\].*{problem}"):
         parse({"name": "fine", "set": 1}, document)
+
+
+def test_labels_are_masked_once_a_secret_is_known_and_no_series_shows_twice():
+    masker = Masker()
+    metrics = HookMetrics(masker.text)
+    for token in ('first"one', "second"):
+        labels = {"labels": {"url": f"/{token}"}}
+        run(
+            metrics,
+            {"name": "a", "add": 2} | labels,
+            {"name": "t", "action": "observe", "value": 1, "buckets": [1]} | labels,
+        )
+    masker.add(['first"one', "second"])
+    assert run(metrics) == [
+        'a{hook="h",url="/***"} 4',
+        't_bucket{hook="h",url="/***",le="1"} 2',
+        't_bucket{hook="h",url="/***",le="+Inf"} 2',
+        't_sum{hook="h",url="/***"} 2',
+        't_count{hook="h",url="/***"} 2',
+    ]

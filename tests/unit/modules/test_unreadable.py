@@ -54,3 +54,18 @@ def test_an_unreadable_module_is_invalid_and_blocks_the_purge(tree):
         catalog = catalog_of(tree)
     assert str(catalog.find("app").problems[0]) == f"{path}: cannot be read: Permission denied"
     assert catalog.purge_blocker
+
+
+def test_an_enabled_script_that_only_others_may_run_is_not_ignored(tree):
+    script = tree.write(tree.module("app") / "enabled", "#!/bin/sh\n")
+    script.chmod(0o454)  # for its group alone
+    user, group = os.getuid(), os.getgid()
+    os.setresgid(group or 65534, group or 65534, group)
+    os.setresuid(user or 65534, user or 65534, user)
+    try:
+        assert not os.access(script, os.X_OK)
+        module = catalog_of(tree).find("app")
+    finally:
+        os.setresuid(user, user, user)
+        os.setresgid(group, group, group)
+    assert module.script == script

@@ -65,3 +65,20 @@ def test_rotated_secrets_are_remembered_up_to_a_bound():
     made.add([f"token-{number}" for number in range(REMEMBERED_SECRETS)], owner="app")
     made.add(["newest"], owner="app")
     assert made.text("in-use rotated newest") == "*** rotated ***"
+
+
+@pytest.mark.parametrize(
+    ("number", "printed"),
+    [
+        ("73914682", "7.3914682e+07"),
+        ("73914682", b64encode(b"7.3914682e+07").decode()),
+        ("-73914000", "-7.3914e+07"),
+        ("1234567.5", "1.2345675e+06"),
+        ("1.234e-05", "0.00001234"),
+        ("1234567890123456789", "1.2345678901234568e+18"),
+        ("1234567890123456789", "1234567890123456800"),
+        ("1234567890123456789", "1234567890123456768"),
+    ],
+)
+def test_a_number_as_helm_prints_it(number, printed):
+    assert masker(number).text(f"pin {printed}.") == "pin ***."

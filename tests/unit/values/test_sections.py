@@ -1,5 +1,6 @@
 import copy
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -10,6 +11,7 @@ from addon_operator.documents.merge import merge
 from addon_operator.documents.paths import ABSENT, find, leaves, pointer
 from addon_operator.errors import InvalidInput
 from addon_operator.values.patches import apply_patch
+from addon_operator.values.schema.schemas import compile_schemas
 from addon_operator.values.sections import CONFIG_MAP, SECRET, Layer, Section
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
@@ -160,3 +162,31 @@ def test_explain_and_masking():
     assert app.masked_operations() == [add("/app/db/keys", "***"), add("/app/found", {"a.b": 1})]
     assert app.secrets() == {"1234", "k1"} and "1234" not in repr(app)
     assert app.set_by_hook("found") and not app.set_by_hook("file")
+
+
+def with_schema(**properties):
+    schema = dumps({"type": "object", "properties": properties})
+    return Section("app", schemas=compile_schemas(Path("config-values.yaml"), None, lambda _: schema))
+
+
+@pytest.mark.parametrize(
+    ("schema", "source", "content"),
+    [
+        ({"type": "string"}, SECRET, {"password": {"hunter2": None}}),
+        ({"type": "string"}, SECRET, {"password": {"hunter2": "and more"}}),
+        ({"type": "string"}, SECRET, {"password:hunter2": None}),
+        ({"oneOf": [{"type": "string"}, {"additionalProperties": False}]}, SECRET, {"password": {"hunter2": None}}),
+        ({"x-sensitive": True}, CONFIG_MAP, {"password": {"hunter2": None}}),
+    ],
+)
+def test_a_secret_that_a_slip_made_a_key_is_not_in_the_refusal(schema, source, content):
+    with pytest.raises(InvalidInput, match=f"^{source}: app") as refusal:
+        with_schema(password=schema).check_config([Layer(source, content)])
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_a_key_without_a_value_is_a_secret_unless_something_else_names_it():
+    secret = {"password": {"hunter2": None}, "declared": None, "overridden": None}
+    app = with_schema(declared={}).with_config([Layer(CONFIG_MAP, {"overridden": 1}), Layer(SECRET, secret)])
+    assert app.secrets() == {"hunter2"}
+    assert app.masked(app.values) == {"password": {"***": "***"}, "declared": "***", "overridden": "***"}
