@@ -26,6 +26,7 @@ from addon_operator.runtime.services import open_services
 from addon_operator.runtime.status.module_configs import Reporter
 from addon_operator.runtime.telemetry.api_requests import ApiRequestObserver
 from addon_operator.runtime.telemetry.metrics import Metrics
+from addon_operator.runtime.webhooks import spare_own_namespace
 from addon_operator.settings import Settings
 
 HELM_GRACE_SECONDS = 15
@@ -119,6 +120,9 @@ async def _operate(
         services.background.keep("Reporting to ModuleConfigs", Reporter(operator).run)
         try:
             await operator.run(handle_signals)
+        except Exception:
+            await spare_own_namespace(api, settings)
+            raise
         finally:
             await operator.close(HELM_GRACE_SECONDS if election.is_leader else 0)
 

@@ -93,7 +93,9 @@ class Operator:
         )
         self.take_catalog(catalog)
         await retry_forever(config.refresh)
-        await retry_forever(partial(self.webhooks.start, self._may_serve_webhooks()))
+        await retry_forever(
+            partial(self.webhooks.start, self._may_serve_webhooks(), names_in_doubt=bool(catalog.purge_blocker))
+        )
         if config.stored.config_map is None and not self.inventory.releases:
             await self._create_config_map()
         services.background.keep("Reading config values", partial(config.follow, restore_signal_handlers))

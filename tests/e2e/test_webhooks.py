@@ -2,11 +2,14 @@
 
 import base64
 import json
+import re
+import shutil
 import socket
 import ssl
 from datetime import UTC, datetime
 
 import pytest
+import requests
 
 from addon_operator.runtime.webhooks.certificates import renewed
 from tests.harness import add, crd, emit, holds, patch_from_context, until
@@ -30,6 +33,11 @@ def webhook(op, name, resources, operations=("CREATE",), **fields):
 
 def answer(**fields):
     return emit("ADMISSION_RESPONSE_PATH", fields)
+
+
+def registered(op, type="validating"):
+    entries = (op.cluster.get(registration(op, type)) or {}).get("webhooks", ())
+    return {entry["name"]: entry for entry in entries if entry["name"] != "moduleconfigs.addon-operator.io"}
 
 
 def pod(**metadata):
@@ -91,8 +99,8 @@ def test_a_webhook_that_turns_invalid_across_a_restart_fails_its_own_module_alon
     op.start(wait=False)
     reaches(op, "bad", "Failed", "bad.sh: cannot register webhooks")
     reaches(op, "new", "Ready")
-    names = {entry["name"] for entry in cluster.get(registration(op))["webhooks"]}
-    assert names - {"moduleconfigs.addon-operator.io"} == {"good.example.com", "new.example.com"}
+    assert registered(op).keys() == {"bad.example.com", "good.example.com", "new.example.com"}
+    assert registered(op)["bad.example.com"]["matchConditions"][1:] == [], "it stays as it was"
 
 
 def test_a_module_that_awaits_confirmation_keeps_its_webhooks_across_a_restart(op, tree, cluster, port):
@@ -149,6 +157,8 @@ def test_conversions_are_chained_and_never_skipped_while_the_module_is_enabled(o
         until(lambda: steps() == ["v2", "v3"], "two hooks convert it")
         assert create("v3", "b").json()["steps"] == ["v2", "v1", "v2", "v3"]
         assert "too broken" in create("v2", "c", broken=True).text
+        conversion = cluster.get(f"{CRDS}/widgets.{group}")["spec"]["conversion"]
+        assert re.search(f"/[0-9a-f]{{32}}/widgets.{group}$", conversion["webhook"]["clientConfig"]["url"])
         op.stop()
 
         good = new.read_text()
@@ -158,7 +168,7 @@ def test_conversions_are_chained_and_never_skipped_while_the_module_is_enabled(o
         assert strategy() == "Webhook" and cluster.request("GET", f"{widgets('v3')}/a").status_code == 500
         new.write_text(good)
         op.converged()
-        assert steps() == ["v2", "v3"]
+        assert steps() == ["v2", "v3"] and cluster.get(f"{CRDS}/widgets.{group}")["spec"]["conversion"] == conversion
         op.configure(appEnabled="false")
         reaches(op, "app", "Disabled")
         assert strategy() == "None" and cluster.get(registration(op)) is None
@@ -255,7 +265,8 @@ def test_own_certificates_the_service_form_and_stale_registrations(op, tree, clu
     op.start(ADDON_OPERATOR_POD=POD, ADDON_OPERATOR_ADMISSION_SERVER_CERTS_DIR=tree.root / "certs")
     client = cluster.get(registration(op))["webhooks"][0]["clientConfig"]
     service = {"namespace": op.namespace, "name": "addon-operator-webhooks", "port": 443}
-    assert client["service"] == service | {"path": "/hooks/a-example-com"}
+    assert re.fullmatch("/[0-9a-f]{32}/validating/a-example-com", client["service"].pop("path"))
+    assert client["service"] == service
     assert base64.b64decode(client["caBundle"]) == files["ca.crt"] and not cluster.get(op.secrets)["items"]
     trust = ssl.create_default_context(cadata=files["ca.crt"].decode())
     with trust.wrap_socket(socket.create_connection(("127.0.0.1", port)), server_hostname=host) as connection:
@@ -268,3 +279,106 @@ def test_own_certificates_the_service_form_and_stale_registrations(op, tree, clu
     op.start(ADDON_OPERATOR_ADMISSION_SERVER_ENABLED="false")
     assert cluster.get(registration(op)) is None and cluster.get(registration(op, "mutating")) is None
     assert "h.sh: its webhooks are not served" in op.log()
+
+
+class Policies:
+    """Modules whose webhooks allow everything. Each covers the ConfigMaps with its own label, in all namespaces."""
+
+    def __init__(self, op):
+        self.op = op
+
+    def add(self, name, folder, kind="kubernetesValidating", **fields):
+        binding = webhook(self.op, f"{name}.example.com", ["configmaps"], **fields)[0]
+        del binding["namespace"]
+        binding["labelSelector"] = {"matchLabels": {self.op.namespace: name}}
+        return self.op.tree.hook(folder, f"{name}.sh", answer(allowed=True), **{kind: [binding]})
+
+    def create(self, name, namespace="default"):
+        body = {"metadata": {"generateName": "x", "labels": {self.op.namespace: name}}}
+        return self.op.cluster.request("POST", f"/api/v1/namespaces/{namespace}/configmaps?dryRun=All", json=body)
+
+    def refuses(self, name):
+        until(lambda: "cannot be loaded" in self.create(name).text, f"{name} refuses")
+        assert self.create(name, self.op.namespace).ok
+
+
+def test_only_the_registered_path_runs_a_hook_and_a_restart_keeps_it(op, tree, cluster, port):
+    policies = Policies(op)
+    for name in "ab":
+        policies.add(name, tree.module("010-app", template=None))
+    op.start()
+    before = registered(op)
+    op.stop()
+    op.start()
+    assert registered(op) == before
+
+    a, b = (before[f"{name}.example.com"]["clientConfig"] for name in "ab")
+    review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {"uid": "1"}}
+    with requests.Session() as client:
+        client.trust_env, client.verify = False, str(tree.write("ca.crt", base64.b64decode(a["caBundle"])))
+        others = ["/hooks/a-example-com", "/validating/a-example-com", "/moduleconfigs/check", "/"]
+        urls = [b["url"].replace("/b-example", "/a-example"), *(f"https://127.0.0.1:{port}{path}" for path in others)]
+        assert {client.post(url, json=review, timeout=10).status_code for url in urls} == {404}
+        assert not tree.runs("a.sh")
+        assert client.post(a["url"], json=review, timeout=10).json()["response"]["allowed"]
+
+
+def test_a_fail_webhook_refuses_while_its_hook_cannot_be_loaded(op, tree, cluster, port):
+    policies = Policies(op)
+    names = "broken", "unexecutable", "renamed", "gone", "off"
+    folders = {name: tree.module(f"010-{name}", template=None) for name in names}
+    tree.write(folders["renamed"] / "module.yaml", {"name": "known-as"})
+    op.configure(knownAsEnabled="true")
+    hooks = {name: policies.add(name, folder) for name, folder in folders.items()}
+    policies.add("mutating", folders["broken"], "kubernetesMutating")
+    policies.add("optional", folders["broken"], failurePolicy="Ignore")
+    shared = policies.add("shared", None)
+    op.start()
+    op.stop()
+
+    good = shared.read_text()
+    shared.write_text("#!/bin/sh\nexit 1\n")
+    op.start(wait=False)
+    assert op.process.wait(40) == 1
+    until(lambda: policies.create("shared", op.namespace).ok, "an operator that cannot start spares its namespace")
+    assert "failed calling webhook" in policies.create("shared").text
+    shared.write_text(good)
+
+    good = hooks["broken"].read_text()
+    for name in ("broken", "off"):
+        hooks[name].write_text("#!/bin/sh\nexit 1\n")
+    hooks["unexecutable"].chmod(0o644)
+    tree.write(folders["renamed"] / "module.yaml", "name: [")
+    shutil.rmtree(folders["gone"])
+    op.start(wait=False)
+    for name in ("broken", "mutating", "unexecutable", "renamed", "off"):
+        policies.refuses(name)
+    assert policies.create("shared").ok and policies.create("optional").ok
+    op.configure(offEnabled="false")
+    until(lambda: policies.create("off").ok, "a disabled module's webhook goes")
+    op.stop()
+
+    shutil.rmtree(folders["renamed"])
+    op.start(wait=False)
+    policies.refuses("broken")
+    hooks["broken"].write_text(good)
+    op.converged()
+    until(lambda: policies.create("broken").ok and policies.create("mutating").ok, "the mended hook answers")
+    assert {name.partition(".")[0] for name in registered(op)} == {"broken", "optional", "shared", "unexecutable"}
+
+
+def test_a_registration_without_secret_paths_or_owners_is_taken_over(op, tree, cluster, port):
+    policies = Policies(op)
+    hooks = {name: policies.add(name, tree.module(f"010-{name}", template=None)) for name in ("good", "broken")}
+    op.start()
+    op.stop()
+    entries = [*registered(op).values()]
+    for entry in entries:
+        entry["clientConfig"]["url"] = f"https://127.0.0.1:{port}/hooks/{entry['name'].replace('.', '-')}"
+    cluster.patch(
+        registration(op), {"metadata": {"annotations": {"addon-operator.io/hooks": None}}, "webhooks": entries}
+    )
+    hooks["broken"].write_text("#!/bin/sh\nexit 1\n")
+    op.start(wait=False)
+    policies.refuses("broken")
+    assert policies.create("good").ok and "/hooks/" not in json.dumps([*registered(op).values()])

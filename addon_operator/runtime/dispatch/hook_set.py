@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from addon_operator import logs
-from addon_operator.errors import OperatorError
+from addon_operator.errors import InvalidInput, OperatorError
 from addon_operator.hooks.config.bindings import MAIN_QUEUE, Admission, Conversion, Kubernetes, Schedule
 from addon_operator.hooks.contexts import Context, without_repeated_groups
 from addon_operator.hooks.loading import Hook
@@ -32,6 +32,7 @@ class HookSet:
         self, module: str | None, root: Path, lane: Queue, named: NamedQueues, hook_runner: HookRunner
     ) -> None:
         self.module, self.hooks = module, list[Hook]()
+        self.skipped: list[InvalidInput] = []  # files that look like hooks but cannot run
         self.watched: dict[Hook, list[BindingWatch]] = {}
         self.started = self.dismissed = False
         self._root, self._lane, self._named, self._hook_runner, self._services = (
@@ -65,7 +66,7 @@ class HookSet:
                 loaded = await self._services.loader.load(self._root, self.module)
             for skipped in loaded.skipped:
                 log.warn(str(skipped), module=self.module)
-            self.hooks, self._loaded = loaded.hooks, True
+            self.hooks, self.skipped, self._loaded = loaded.hooks, loaded.skipped, True
             for hook in self.hooks:
                 config = hook.config
                 self.watched[hook] = [BindingWatch(hook, b, self._services, self._on_event) for b in config.kubernetes]

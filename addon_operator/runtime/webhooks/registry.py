@@ -3,7 +3,9 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 
 from addon_operator import logs
 from addon_operator.errors import OperatorError, describe
@@ -13,9 +15,12 @@ from addon_operator.runtime.config_sync import ConfigSync
 from addon_operator.runtime.dispatch.hook_set import HookSet
 from addon_operator.runtime.services import Services
 from addon_operator.runtime.webhooks.endpoint import current_certificate, label_this_pod
+from addon_operator.runtime.webhooks.former import FormerWebhook
+from addon_operator.runtime.webhooks.paths import SecretPaths
 from addon_operator.runtime.webhooks.registration import Registration
 from addon_operator.runtime.webhooks.routes import routes_of, webhook_hooks
 from addon_operator.runtime.webhooks.server import Server
+from addon_operator.values.keys import GLOBAL
 from addon_operator.values.sections import MODULE_CONFIG
 
 UPKEEP_SECONDS = 60
@@ -32,24 +37,34 @@ class _Entry:
 class Webhooks:
     def __init__(self, services: Services, config: ConfigSync) -> None:
         self._services, self._settings, self._config = services, services.settings, config
-        self._server = Server(config.refusal)
-        self._registration = Registration(services.api, services.settings)
+        paths = SecretPaths(services.settings.admission_url, partial(services.values.masker.add, owner="webhook paths"))
+        self._server = Server(paths, config.refusal)
+        self._registration = Registration(services.api, services.settings, paths)
+        self._former: list[FormerWebhook] = []  # until their modules serve them, drop them, or go
         self._entries: dict[str | None, _Entry] = {}  # by module
         self._warned: set[str | None] = set()
         self._turn, self._due = asyncio.Lock(), asyncio.Event()
         self._stale = False  # the API server's records may hold more than is served
         self._checks_module_configs: bool | None = None
 
-    async def start(self, candidates: Mapping[str | None, HookSet]) -> None:
-        """What the last process registered is still in force and could refuse our own writes: serve it, or drop it."""
+    async def start(self, candidates: Mapping[str | None, HookSet], *, names_in_doubt: bool) -> None:
+        """What the last process registered is still in force and could refuse our own writes: serve it, or drop it.
+
+        With `names_in_doubt`, a module that seems gone may be one that cannot be read.
+        """
         settings, registered = self._settings, await self._registration.read()
-        self._stale = registered.exists
+        self._stale = bool(registered.configurations)
         if not settings.admission_enabled:
             await self._write()
             return
-        for module in (None, *sorted(registered.modules)) if registered.exists else ():
+        await self._registration.keep_paths(registered)
+        self._former = registered.fail_closed()
+        for module in (None, *sorted(registered.modules)) if registered.configurations else ():
             if hooks := candidates.get(module):
                 await self._inherit(hooks)
+            elif names_in_doubt and module not in self._config.sections:
+                self._entries[module] = _Entry(None, inherited=True)
+        self._route()
         await self._renew_certificate()
         await self._server.start(settings.listen_address, settings.admission_port)
         await label_this_pod(self._services.api, settings)
@@ -63,12 +78,26 @@ class Webhooks:
     async def _inherit(self, hooks: HookSet) -> None:
         try:
             await hooks.load()
-            self._server.routes = routes_of([*self._served(), hooks])
-        except OperatorError as error:
+            routes_of([*self._served(), hooks])
+        except (OperatorError, OSError) as error:
             self._entries[hooks.module] = _Entry(None, inherited=True)
             log.warn("The module's webhooks are not served until it runs", module=hooks.module, error=describe(error))
         else:
-            self._entries |= {hooks.module: _Entry(hooks, inherited=True)} if webhook_hooks(hooks) else {}
+            self._entries |= {hooks.module: _Entry(hooks, inherited=True)} if self._has_webhooks(hooks) else {}
+
+    def _has_webhooks(self, hooks: HookSet) -> bool:
+        skipped = {hooks.module or GLOBAL: _skipped_files(hooks)}
+        return bool(webhook_hooks(hooks)) or any(former.waiting_for(skipped) for former in self._former)
+
+    def _route(self) -> None:
+        """Has the server answer for the entries."""
+        routes = self._server.routes = routes_of(self._served())
+        skipped = {name or GLOBAL: _skipped_files(entry.hooks) for name, entry in self._entries.items()}
+        self._server.refusing = {
+            former.route: replace(former, owners=owners)
+            for former in self._former
+            if former.route not in routes.checks and (owners := former.waiting_for(skipped))
+        }
 
     async def _register_one_by_one(self) -> None:
         """Singles out the hooks that the API server refuses. Their modules report that when they run."""
@@ -82,7 +111,7 @@ class Webhooks:
     async def register(self, hooks: HookSet) -> None:
         if (entry := self._entries.get(hooks.module)) and entry.hooks is hooks:
             entry.inherited = False
-        elif not webhook_hooks(hooks):
+        elif not self._has_webhooks(hooks):
             self._drop_soon(hooks.module)
         elif self._settings.admission_enabled:
             await self._add(hooks)
@@ -99,7 +128,8 @@ class Webhooks:
                 await self._write()
             except BaseException as error:
                 entry.hooks = None  # one module's mistake must not keep the others from registering
-                if not any(hook.config.conversions for hook in hooks.hooks):
+                fails_closed = any((hooks.module or GLOBAL) in former.owners for former in self._former)
+                if not fails_closed and not any(hook.config.conversions for hook in hooks.hooks):
                     self._entries.pop(hooks.module, None)
                 self._due.set()
                 if isinstance(error, ApiError):
@@ -140,14 +170,20 @@ class Webhooks:
             self._due.set()
 
     async def _write(self) -> None:
-        routes = self._server.routes = routes_of(self._served())
+        self._route()
+        routes, refusing = self._server.routes, [*self._server.refusing.values()]
         checks = self._settings.admission_enabled and self._config.stored.has(MODULE_CONFIG)
         self._checks_module_configs = checks
         if self._served() or checks or self._stale:
             self._stale, modules = True, [name for name in self._entries if name]
             some_wait = not all(entry.hooks for entry in self._entries.values())
-            await self._registration.write(routes, modules, module_configs=checks, keep_crds=some_wait)
-            self._stale = bool(self._entries or checks)
+            await self._registration.write(routes, refusing, modules, module_configs=checks, keep_crds=some_wait)
+            self._stale, self._former = bool(self._entries or checks), refusing
+        for former in refusing:
+            if former.route not in self._warned:
+                self._warned.add(former.route)
+                refuses = "refuses requests outside the operator's namespace until its hook can be loaded"
+                log.warn(f"The webhook {former.entry['name']} {refuses}", module=", ".join(former.owners))
 
     async def _write_what_we_may(self) -> bool:
         try:
@@ -182,3 +218,7 @@ class Webhooks:
     async def close(self) -> None:
         """Registrations stay, so that a policy is not lifted while the operator is away."""
         await self._server.close()
+
+
+def _skipped_files(hooks: HookSet | None) -> set[str] | None:
+    return {Path(problem.source).name for problem in hooks.skipped} if hooks else None

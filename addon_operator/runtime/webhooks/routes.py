@@ -20,7 +20,7 @@ class Check(NamedTuple):
 
 @dataclass(frozen=True)
 class Routes:
-    checks: dict[str, Check] = field(default_factory=dict)  # by path
+    checks: dict[str, Check] = field(default_factory=dict)  # by route, which is a path without its secret part
     rules: dict[str, dict[Rule, HookSet]] = field(default_factory=dict)  # by the CRD's name
 
 
@@ -28,24 +28,32 @@ def webhook_hooks(hooks: HookSet) -> list[Hook]:
     return [hook for hook in hooks.hooks if hook.config.admissions or hook.config.conversions]
 
 
-def slug(name: str) -> str:
+def _slug(name: str) -> str:
     return re.sub("[^a-z0-9]+", "-", name.lower()).strip("-")
+
+
+def registered_name(binding: Admission) -> str:
+    """The API wants a domain name of a mutating webhook too."""
+    is_domain = re.fullmatch(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?){2,}", binding.name)
+    return binding.name if is_domain else f"{_slug(binding.name)}.addon-operator.io"
+
+
+def route_of(type: str, registered_name: str) -> str:
+    return f"/{type.lower()}/{_slug(registered_name)}"
 
 
 def routes_of(sets: Iterable[HookSet]) -> Routes:
     """Raises if two webhooks of one type have the same name."""
     found = [(hooks, hook) for hooks in sets for hook in hooks.hooks]
     checks = [Check(hooks, hook, binding) for hooks, hook in found for binding in hook.config.admissions]
-    validating = {slug(check.binding.name) for check in checks if check.binding.type == "Validating"}
     routes = Routes()
     for check in checks:
-        name = slug(check.binding.name)
-        path = f"/hooks/{name}" + ("/mutating" if check.binding.type == "Mutating" and name in validating else "")
-        if other := routes.checks.get(path):
+        route = route_of(check.binding.type, registered_name(check.binding))
+        if other := routes.checks.get(route):
             raise OperatorError(
                 f"{check.hook.path}: the webhook name {check.binding.name} is taken by {other.hook.path}"
             )
-        routes.checks[path] = check
+        routes.checks[route] = check
     for hooks, hook in found:
         for rule in rules_of([hook]):
             routes.rules.setdefault(rule.binding.crd_name, {})[rule] = hooks

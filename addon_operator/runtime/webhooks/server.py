@@ -12,7 +12,9 @@ from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInput
 from addon_operator.runtime.listening import Listener, listen
 from addon_operator.runtime.webhooks import reviews
-from addon_operator.runtime.webhooks.registration import MODULE_CONFIG_PATH
+from addon_operator.runtime.webhooks.former import FormerWebhook
+from addon_operator.runtime.webhooks.paths import SecretPaths
+from addon_operator.runtime.webhooks.registration import MODULE_CONFIG_ROUTE
 from addon_operator.runtime.webhooks.routes import Routes
 
 _LARGEST_REVIEW = 64 * 2**20
@@ -20,9 +22,10 @@ _HOOKS_AT_ONCE = 16
 
 
 class Server:
-    def __init__(self, refusal: Callable[[str, Json], str | None]) -> None:
+    def __init__(self, paths: SecretPaths, refusal: Callable[[str, Json], str | None]) -> None:
         self.routes = Routes()
-        self._refusal = refusal
+        self.refusing: dict[str, FormerWebhook] = {}  # by route
+        self._paths, self._refusal = paths, refusal
         self._tls = self._current = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self._tls.sni_callback = lambda connection, _name, _context: setattr(connection, "context", self._current)
         self._slots: dict[str, asyncio.Semaphore] = {}
@@ -40,7 +43,7 @@ class Server:
 
     async def start(self, address: str, port: int) -> None:
         app = web.Application(client_max_size=_LARGEST_REVIEW)
-        app.router.add_post("/{path:.*}", self._handle)
+        app.router.add_route("*", "/{path:.*}", self._handle)
         # The API server hangs up at a webhook's timeout, and then its hook is stopped.
         self._listener = self._listener or await listen(app, [(address, port)], self._tls, cancel_on_hangup=True)
 
@@ -49,31 +52,36 @@ class Server:
             await self._listener.close()
 
     async def _handle(self, request: web.Request) -> web.Response:
+        if request.method != "POST" or not (route := self._paths.route_at(request.path)):
+            raise web.HTTPNotFound
         try:
             review = jsonio.loads(await request.read())
             head = {key: review[key] for key in ("apiVersion", "kind")}
             uid = review["request"]["uid"]
-            response = await self._answer(request.path, head["kind"], review["request"])
+            response = await self._answer(route, head["kind"], review["request"])
         except (ValueError, KeyError, TypeError):
             raise web.HTTPBadRequest(text="expected an AdmissionReview or a ConversionReview\n") from None
         body = jsonio.dumps(head | {"response": response | {"uid": uid}})
         return web.Response(body=body, content_type="application/json")
 
-    async def _answer(self, path: str, kind: str, request: Json) -> dict[str, Json]:
+    async def _answer(self, route: str, kind: str, request: Json) -> dict[str, Json]:
         if kind == "ConversionReview":
-            if (rules := self.routes.rules.get(path[1:])) is None:
+            if (rules := self.routes.rules.get(route[1:])) is None:
                 raise web.HTTPNotFound
-            async with self._slot(path):
+            async with self._slot(route):
                 return await reviews.convert(rules, request)
-        if path == MODULE_CONFIG_PATH:
+        if route == MODULE_CONFIG_ROUTE:
             return await self._check_module_config(request)
-        if check := self.routes.checks.get(path):
-            async with self._slot(path):
+        if check := self.routes.checks.get(route):
+            async with self._slot(route):
                 return await reviews.admit(check, request)
+        if former := self.refusing.get(route):
+            owners = " or ".join(former.owners)
+            return reviews.denial(403, f"its hook in {owners} cannot be loaded; the operator's log says why")
         return {"allowed": True}  # removed a moment ago, which the API server has yet to notice
 
-    def _slot(self, path: str) -> asyncio.Semaphore:
-        return self._slots.setdefault(path, asyncio.Semaphore(_HOOKS_AT_ONCE))
+    def _slot(self, route: str) -> asyncio.Semaphore:
+        return self._slots.setdefault(route, asyncio.Semaphore(_HOOKS_AT_ONCE))
 
     async def _check_module_config(self, request: Json) -> dict[str, Json]:
         name, spec = request["object"]["metadata"].get("name", ""), request["object"].get("spec")
