@@ -62,7 +62,7 @@ class Election:
         self._mirror: Mirror | None = None
         self._seen: Json = None
         self._leader_lives = False  # it has been seen to renew
-        self._expires_at = self._renewed_at = 0.0
+        self._expires_at = self._renewed_at = self._retry_at = 0.0
         self._ready = self._announced_ready = False
         self._error = ""  # of the last attempt to take or renew the lease
         self._refused = False  # so it works without the lease, until it can have it
@@ -112,31 +112,34 @@ class Election:
             self._leader_lives = bool(self._seen)
         self._seen = lease
 
+    async def try_to_win(self) -> bool:
+        try:
+            self.is_leader = await self._claim()
+            if self.is_leader:
+                log.info(f"This is the leader now: {self.identity}")
+        except ApiError as error:
+            self._error, place = str(error), f"{self._namespace}/{self._name}"
+            self._retry_at = self._loop.time() + max(error.retry_after, RETRY_SECONDS if error.is_transient else 0.1)
+            if not self._settings.high_availability and _is_refusal(error):
+                self.is_leader = self._refused = True
+                log.warn(f"Without the Lease {place}, a second operator would work too", error=self._error)
+            elif not error.is_transient and error.status != 409:
+                raise OperatorError(f"cannot take the Lease {place}: {error}") from None
+            elif error.is_transient and not self._settings.high_availability:
+                self._seen = None  # the leader could not renew either, so it gets a new term to do that in
+        return self.is_leader
+
     async def win(self) -> None:
         told = ""
-        while True:
+        while not self.is_leader:
             if self.another_leads:
                 if told != self.leader:
                     log.info(f"Standing by; the leader is {(told := self.leader)}")
                 self._watch()
                 await wait_and_clear(self._news, self._expires_at - self._loop.time())
-                continue
-            try:
-                if await self._claim():
-                    log.info(f"This is the leader now: {self.identity}")
-                    break
-            except ApiError as error:
-                self._error, place = str(error), f"{self._namespace}/{self._name}"
-                if not self._settings.high_availability and _is_refusal(error):
-                    self._refused = True
-                    log.warn(f"Without the Lease {place}, a second operator would work too", error=self._error)
-                    break
-                if not error.is_transient and error.status != 409:
-                    raise OperatorError(f"cannot take the Lease {place}: {error}") from None
-                if error.is_transient and not self._settings.high_availability:
-                    self._seen = None  # the leader could not renew either, so it gets a new term to do that in
-                await asyncio.sleep(max(error.retry_after, RETRY_SECONDS if error.is_transient else 0.1))
-        self.is_leader = True
+            else:
+                await asyncio.sleep(self._retry_at - self._loop.time())
+                await self.try_to_win()
 
     async def hold(self) -> None:
         """Returns when the lease is lost. With high availability, also when it is about to be."""

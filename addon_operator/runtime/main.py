@@ -95,8 +95,9 @@ def _addresses(settings: Settings) -> list[tuple[str, int]]:
 async def _lead(
     settings: Settings, api: Api, election: Election, public: Public, handle_signals: Callable[[], None]
 ) -> None:
-    async with _debug_socket(settings, standby_app(election.why_waiting), warn=False):
-        await election.win()
+    if not await election.try_to_win():  # an ordinary start opens the socket once, and so cuts off no command
+        async with _debug_socket(settings, standby_app(election.why_waiting)):
+            await election.win()
     holding = asyncio.create_task(election.hold())
     try:  # shielded, so that the lease is renewed for as long as it takes to stop
         await first_of(_operate(settings, api, election, public, handle_signals), asyncio.shield(holding))
@@ -128,13 +129,12 @@ async def _operate(
 
 
 @asynccontextmanager
-async def _debug_socket(settings: Settings, app: web.Application, *, warn: bool = True) -> AsyncIterator[None]:
+async def _debug_socket(settings: Settings, app: web.Application) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
         try:
             stack.push_async_callback((await listen(app, settings.debug_socket)).close)
         except OperatorError as error:
-            if warn:
-                log.warn("Commands cannot reach this operator; set --debug-unix-socket", error=str(error))
+            log.warn("Commands cannot reach this operator; set --debug-unix-socket", error=str(error))
         yield
 
 
