@@ -12,6 +12,7 @@ from typing import Protocol
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError, describe
 from addon_operator.filters.pool import FilterError, FilterLimit, Filters
+from addon_operator.hooks.backlog import Backlog, superseded
 from addon_operator.hooks.config.bindings import Kubernetes
 from addon_operator.hooks.snapshots import Event, Item, Key, Snapshot, item_of
 from addon_operator.kube.api import Query, Resource
@@ -29,6 +30,9 @@ class Listener(Protocol):
 
     def troubled(self, error: OperatorError | None) -> None:
         """An event was lost to the filter; or, with None, the filter works again."""
+
+    def collapsed(self) -> None:
+        """Too many events waited for the Synchronization, and some were dropped for later ones."""
 
 
 class Sources:
@@ -109,6 +113,7 @@ class Monitor:
         self._posted, self._room = asyncio.Event(), asyncio.Event()
         self._started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._held: list[Event] | None = []
+        self._backlog = Backlog()
         self._task: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
@@ -276,3 +281,6 @@ class Monitor:
                 self._listener.happened(event)
             else:
                 self._held.append(event)
+                if self._backlog.is_due_after(event) and (dropped := superseded(self._held)):
+                    self._held = [held for held in self._held if id(held) not in dropped]
+                    self._listener.collapsed()

@@ -7,6 +7,7 @@ from functools import partialmethod
 import pytest
 
 from addon_operator.filters.pool import FilterError, Filters
+from addon_operator.hooks import backlog
 from addon_operator.hooks.config.bindings import Kubernetes
 from addon_operator.hooks.monitors import Monitor, Sources
 from addon_operator.kube import watches
@@ -27,7 +28,7 @@ class Heard:
     """A monitor's listener."""
 
     def __init__(self):
-        self.events, self.troubles = [], []
+        self.events, self.troubles, self.collapses = [], [], 0
 
     def happened(self, event):
         self.events.append(f"{event.type} {event.item.key[1]}")
@@ -37,6 +38,9 @@ class Heard:
 
     def troubled(self, error):
         self.troubles += [str(error)] if error else []
+
+    def collapsed(self):
+        self.collapses += 1
 
     async def exactly(self, *events):
         await eventually(lambda: len(self.events) >= len(events), f"{events} were heard")
@@ -275,3 +279,16 @@ async def test_a_pods_token_is_read_again_when_it_is_refused(cluster, tmp_path, 
     async with connect(Connection()) as api:
         token.write_text(cluster.token)
         assert await api.list(Query(CONFIG_MAPS, cluster.namespace())) == []
+
+
+async def test_events_that_wait_for_the_synchronization_are_bounded(world, monkeypatch):
+    monkeypatch.setattr(backlog, "LIMIT", 20_000)
+    heard = await world.watch(release=False)
+    world.add("a")
+    for number in range(20):
+        world.edit("a", text=str(number) * 5000)
+    world.add("last")
+    await eventually(lambda: "last" in heard.names(), "all has arrived")
+    heard.monitor.release()
+    assert heard.collapses and len(heard.events) < 6
+    assert [*dict.fromkeys(heard.events)] == ["Added a", "Modified a", "Added last"]

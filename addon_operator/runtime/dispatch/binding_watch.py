@@ -6,6 +6,7 @@ from collections.abc import Callable
 from addon_operator import logs
 from addon_operator.errors import OperatorError, describe
 from addon_operator.filters.pool import FilterLimit
+from addon_operator.hooks.backlog import COLLAPSED
 from addon_operator.hooks.config.bindings import Kubernetes
 from addon_operator.hooks.loading import Hook
 from addon_operator.hooks.monitors import Monitor
@@ -76,3 +77,6 @@ class BindingWatch:
         self.trouble = str(self.failure(error)) if isinstance(error, FilterLimit) else ""
         if error:
             log.error("An event is lost", module=self.hook.module, hook=self.hook.name, error=str(self.failure(error)))
+
+    def collapsed(self) -> None:
+        log.warn(f"{self.hook.path}: binding {self.binding.name}: {COLLAPSED}", module=self.hook.module)

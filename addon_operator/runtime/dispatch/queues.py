@@ -11,9 +11,11 @@ from typing import Protocol
 
 from addon_operator import logs
 from addon_operator.errors import OperatorError, describe
+from addon_operator.hooks.backlog import COLLAPSED, Backlog, superseded
 from addon_operator.hooks.config.bindings import Kubernetes, Schedule
 from addon_operator.hooks.contexts import Context, without_repeated_groups
 from addon_operator.hooks.loading import Hook
+from addon_operator.hooks.snapshots import Event
 from addon_operator.kube.bursts import Burst
 from addon_operator.runtime.telemetry.causes import Cause
 
@@ -80,6 +82,8 @@ class Queue:
         self._delay, self._changed = delay, changed
         self._counts: Counter[Hook] = Counter()
         self._warned: dict[Hook, int] = {}  # the backlog last seen, in units of WARN_AT
+        self._backlog = Backlog()
+        self._running: Task | None = None
         self._work: asyncio.Task[None] | None = None
         self._attempt: asyncio.Task[None] | None = None
         self._burst = Burst(_BURST_PAUSES, _CALM_SECONDS)
@@ -90,18 +94,39 @@ class Queue:
         return self.tasks[0] if self.tasks and self.tasks[0].failures else None
 
     def add(self, task: Task) -> None:
-        if isinstance(task.binding, Schedule) and self.failing and self._holds_tick(task.binding):
+        if isinstance(task.binding, Schedule) and self._tick_waits(task.binding):
             return
         task.queued_at = asyncio.get_running_loop().time()
         self.tasks.append(task)
         self._counts[task.hook] += 1
         if self._counts[task.hook] >= COMPACT_AT and task.hook.config.version:
             self._compact(task.hook)
+        if self._backlog.is_due_after(task.contexts[0].event):
+            self._collapse_events()
         if not self._work:
             self._work = asyncio.create_task(self._run(), name=f"queue {self.name}", context=contextvars.Context())
 
-    def _holds_tick(self, schedule: Schedule) -> bool:
-        return any(context.binding is schedule for task in self.tasks for context in task.contexts)
+    def _tick_waits(self, schedule: Schedule) -> bool:
+        """A run that has begun is too early for a new tick, unless it is a retry."""
+        waiting = (task for task in self.tasks if task is not self._running or task.failures)
+        return any(context.binding is schedule for task in waiting for context in task.contexts)
+
+    def _collapse_events(self) -> None:
+        by_binding: dict[tuple[Hook, int, str], list[Event]] = {}
+        for task in self.tasks:
+            for context in task.contexts:
+                if context.event:
+                    by_binding.setdefault((task.hook, id(context.binding), context.name), []).append(context.event)
+        dropped: set[int] = set()
+        for (hook, _, name), events in by_binding.items():
+            if found := superseded(events):
+                log.warn(f"{hook.path}: binding {name}: {COLLAPSED}", module=hook.module)
+                dropped |= found
+        for task in self.tasks:
+            left = [context for context in task.contexts if id(context.event) not in dropped]
+            must_run = task is self.tasks[0] or task.synchronizes
+            task.contexts = left or (task.contexts[-1:] if must_run else [])
+        self._keep(lambda task: bool(task.contexts))
 
     def _compact(self, hook: Hook) -> None:
         head = self.tasks[0]  # it may be running
@@ -157,7 +182,7 @@ class Queue:
                 self._hurry.clear()
                 self._attempt = asyncio.create_task(self._try(task), name=f"hook {task.hook.name}")
                 await asyncio.wait([self._attempt])
-                self._attempt = None
+                self._attempt = self._running = None
                 self._burst.ended()
                 if self.failing is task:
                     with suppress(TimeoutError):
@@ -178,6 +203,7 @@ class Queue:
             await task.worker.admit(task)
             async with self.lock:
                 self._combine(task)
+                self._running = task
                 await task.worker.execute(task)
         except Exception as error:
             if not task.binding.allow_failure:

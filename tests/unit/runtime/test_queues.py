@@ -3,9 +3,11 @@ from asyncio import sleep
 import pytest
 
 from addon_operator.errors import OperatorError
+from addon_operator.hooks import backlog
 from addon_operator.hooks.config.bindings import Kubernetes, Schedule
 from addon_operator.hooks.config.crontab import Crontab
 from addon_operator.hooks.contexts import Context
+from addon_operator.hooks.snapshots import Event, Item
 from addon_operator.runtime.dispatch import queues
 from addon_operator.runtime.dispatch.queues import COMPACT_AT, WARN_AT, Queue, Task, named_queue_delay
 from addon_operator.runtime.telemetry.causes import Cause
@@ -99,6 +101,46 @@ async def test_ticks_behind_a_failure_collapse_into_one():
         worker.queue.add(Task(A, schedule, [Context(schedule)], Cause("Schedule"), worker))
     await sleep(10)
     assert worker.runs == [[1], [1], [1], ["tick"]]
+
+
+@virtual
+async def test_slow_schedules_bury_no_event_and_lose_no_last_tick():
+    worker, slow = Worker(seconds=5), [(hook(n), Schedule(name=n, crontab=Crontab("* * * * * *"))) for n in "xy"]
+    for _ in range(101):
+        for target, schedule in slow:
+            worker.queue.add(Task(target, schedule, [Context(schedule)], Cause("Schedule"), worker))
+        await sleep(1.01)
+    worker.send(A, 1)
+    began = len(worker.runs)
+    await sleep(100)
+    assert sorted(worker.runs[began:-1]) == [["x"], ["y"]] and worker.runs[-1] == [1]
+
+
+@pytest.mark.parametrize("version", [0, 1])
+@virtual
+async def test_past_the_limit_successive_modifications_collapse(monkeypatch, version):
+    monkeypatch.setattr(backlog, "LIMIT", 80_000)
+    warnings, worker, target = warnings_of(queues.log, monkeypatch), Worker(failures=3), hook("a", version)
+
+    def send(type, name, mark, binding=PODS):
+        event = Event(type, Item(("", name), "", mark, b"x" * 1000))
+        worker.queue.add(Task(target, binding, [Context(binding, event)], Cause("Kubernetes"), worker))
+
+    quiet = Kubernetes(kind="Pod")
+    send("Modified", "a", "first")
+    send("Deleted", "a", "gone")
+    send("Added", "a", "back")
+    send("Modified", "b", "other")
+    send("Modified", "a", "quiet 1", quiet)
+    send("Modified", "a", "quiet 2", quiet)
+    for number in range(1000):
+        send("Modified", "a", str(number))
+        await sleep(0.01)
+        assert sum(len(task.contexts) for task in worker.queue.tasks) < 70
+    await sleep(100)
+    marks = [item.version for run in worker.runs[3:] for item in run]
+    assert marks[:6] == ["first", "gone", "back", "other", "quiet 1", "quiet 2"] and marks[-1] == "999"
+    assert marks[6:] == sorted(marks[6:], key=int) and "collapse into the last" in warnings[0]
 
 
 @virtual
