@@ -18,7 +18,7 @@ from addon_operator.hooks.snapshots import Event, Item, Key, Snapshot, item_of
 from addon_operator.kube.api import Query, Resource
 from addon_operator.kube.discovery import NAMESPACES
 from addon_operator.kube.mirror import Mirror
-from addon_operator.kube.watches import Watches
+from addon_operator.kube.watches import VersionNotServed, Watches
 
 _BATCH = 500
 
@@ -72,6 +72,7 @@ class _Feed:
         self.namespace, self.name = query.namespace, name
         self.seen: set[Key] | None = None
         self.complete = False  # its first listing is in the snapshot
+        self.unserved: VersionNotServed | None = None
         self._listed = False  # that listing has arrived, but may be waiting for the filter
         self.leave = sources.watches.subscribe(query, self)
 
@@ -85,13 +86,18 @@ class _Feed:
         self._monitor.post(self, _News.PRESENT, self._sources.items(objects))
 
     def listed(self) -> None:
-        self._listed = True
+        self._listed, self.unserved = True, None
         self._monitor.post(self, _News.LISTED)
 
     def changed(self, deleted: bool, object: Json) -> None:
         self._monitor.post(self, _News.DELETED if deleted else _News.PRESENT, [item_of(object)])
 
     def failed(self, error: Exception) -> None:
+        if isinstance(error, VersionNotServed):
+            if error.preferred and not self._monitor.binding.api_version:
+                self._monitor.move_to(error.preferred)
+                return
+            self.unserved = error
         if not self._listed:
             self._monitor.fail_start(error)
 
@@ -146,6 +152,18 @@ class Monitor:
     @property
     def healthy(self) -> bool:
         return not self._task or not self._task.done() or self._task.cancelled()
+
+    @property
+    def unserved(self) -> VersionNotServed | None:
+        """Why the snapshot stands still, if the binding's version is no longer served."""
+        return next(filter(None, (feed.unserved for feed in self._all_feeds())), None)
+
+    def move_to(self, resource: Resource) -> None:
+        """Watch the same objects in another version. The snapshot stays until their listing replaces it."""
+        for feed in self._all_feeds():
+            feed.leave()
+        namespaces, self._feeds, self.resource = {*self._feeds}, {}, resource
+        self._watch_in(namespaces, default_all=False)
 
     def forget_held(self) -> None:
         """The snapshot is being read for the Synchronization, and it reflects these events."""

@@ -1,5 +1,6 @@
 """The objects that one `kubernetes` binding sees, kept as the JSON text that hooks are given."""
 
+import sys
 from collections import Counter
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ class Item(NamedTuple):
     version: str
     object: bytes | None
     result: bytes | None = None  # of the jqFilter
+    api_version: str = ""
 
     def fields(self) -> tuple[bytes, ...]:
         """Its members of a JSON object, in pieces that share the stored bytes."""
@@ -31,7 +33,8 @@ def item_of(object: Json) -> Item:
     # orjson hands over its whole buffer, several times the size of a small object, so copy what is kept.
     text = bytes(memoryview(orjson.dumps(object, option=orjson.OPT_SORT_KEYS)))
     key = metadata.get("namespace", ""), metadata["name"]
-    return Item(key, metadata.get("uid", ""), metadata.get("resourceVersion", ""), text)
+    api_version = sys.intern(object.get("apiVersion", ""))
+    return Item(key, metadata.get("uid", ""), metadata.get("resourceVersion", ""), text, None, api_version)
 
 
 class Event(NamedTuple):
@@ -49,7 +52,9 @@ class Snapshot:
 
     def knows(self, item: Item) -> bool:
         known = self.items.get(item.key)
-        return known is not None and item.version != "" and (known.uid, known.version) == (item.uid, item.version)
+        if known is None or not item.version:
+            return False
+        return (known.uid, known.version, known.api_version) == (item.uid, item.version, item.api_version)
 
     def put(self, item: Item) -> list[Event]:
         """Store an item, and return the events that a hook should hear of."""

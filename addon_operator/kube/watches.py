@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from addon_operator.documents.jsonio import Json
-from addon_operator.kube.api import Api, Query
+from addon_operator.kube.api import Api, Query, Resource
 from addon_operator.kube.bursts import Burst
+from addon_operator.kube.discovery import CRDS
 from addon_operator.kube.transport import ApiError, delays, parse
 
 # The server ends each stream after about this long. One that outlives it has gone silent, and is replaced.
@@ -21,6 +22,40 @@ STREAM_SECONDS = (32, 34)
 SILENCE_SECONDS = 4
 POLL_SECONDS = 30
 _BURST_PAUSES = (0, 0, 0, 0, 0, 0.01, 0.02, 0.05)
+
+
+class _KindGone(ApiError):
+    pass
+
+
+class VersionNotServed(ApiError):
+    """The objects are still there, and can be watched as `preferred`, if any version is served."""
+
+    def __init__(self, resource: Resource, preferred: Resource | None) -> None:
+        other = f"; it serves {preferred.api_version}" if preferred else ""
+        super().__init__(404, f"the cluster no longer serves {resource.kind} in {resource.api_version}{other}")
+        self.preferred = preferred
+
+
+async def _explained(api: Api, resource: Resource, error: Exception) -> Exception:
+    """What a 404 means. It stays a plain failure while discovery lags behind, or cannot be read."""
+    if not isinstance(error, ApiError) or error.status != 404:
+        return error
+    try:
+        served = (await api.discovery.refresh()).resources
+    except Exception:
+        return error
+    if resource in served:
+        return error
+    if others := [other for other in served if (other.group, other.plural) == (resource.group, resource.plural)]:
+        return VersionNotServed(resource, others[0])
+    try:  # a CRD may keep its objects and serve no version at all
+        if await api.get(CRDS, None, f"{resource.plural}.{resource.group}"):
+            return VersionNotServed(resource, None)
+    except ApiError as refusal:
+        if refusal.status != 403:
+            return error
+    return _KindGone(404, str(error))
 
 
 class Subscriber(Protocol):
@@ -128,7 +163,7 @@ class _Watch:
                     await self._list_for_all()
                 await self._stream()
             except Exception as error:  # our own bugs too: listing again is the way back from anything
-                wait = self._note(error)
+                wait = self._note(await _explained(self._api, self._query.resource, error))
             if time.monotonic() - started > 5:
                 pauses = delays(0.1)
             else:
@@ -147,7 +182,7 @@ class _Watch:
         if status != 410:
             # One that is still listing by itself has failures of its own.
             for subscriber in self._present(s for s in self.subscribers if s not in self._joining):
-                if status == 404:  # its CRD is gone, and the objects with it
+                if isinstance(error, _KindGone):
                     self._empty(subscriber)
                 subscriber.failed(error)
         if may_only_list:

@@ -196,6 +196,49 @@ async def test_a_crd_that_is_deleted_and_returns(world, cluster):
     cluster.delete(f"{CRDS}/widgets.{group}")
 
 
+async def test_a_version_that_is_no_longer_served_deletes_nothing(world, cluster):
+    group = f"{world.namespace}.example.com"
+    definition, widgets = crd(group, "v1", "v2"), f"/apis/{group}/v1/namespaces/{world.namespace}/widgets"
+    definition["spec"]["names"]["shortNames"] = [world.namespace]  # other tests have Widgets too
+
+    def serve(*names):
+        versions = [version | {"served": version["name"] in names} for version in definition["spec"]["versions"]]
+        cluster.patch(f"{CRDS}/widgets.{group}", {"spec": {"versions": versions}})
+
+    cluster.create(CRDS, definition)
+    await eventually(lambda: cluster.get(f"/apis/{group}/v2") and cluster.get(widgets), "widgets are served")
+    cluster.create(widgets, {"apiVersion": f"{group}/v1", "kind": "Widget", "metadata": {"name": "old"}})
+    named, free = await world.watch(kind="Widget", api_version=f"{group}/v2"), await world.watch(kind=world.namespace)
+
+    serve("v1")
+    await free.exactly("Modified old")
+    assert free.items()[0]["object"]["apiVersion"] == f"{group}/v1" and not free.monitor.unserved
+    assert f"no longer serves Widget in {group}/v2; it serves {group}/v1" in str(named.monitor.unserved)
+
+    serve()
+    await eventually(lambda: free.monitor.unserved, "no version is left")
+    serve("v2")
+    await eventually(lambda: not named.monitor.unserved, "its version is back")
+    await free.exactly("Modified old")
+    assert named.names() == ["old"] and not named.events
+    cluster.delete(f"{CRDS}/widgets.{group}")
+
+
+async def test_a_kind_that_vanishes_unseen_takes_its_objects_along(world, cluster, proxy):
+    group = f"{world.namespace}.example.com"
+    widgets = f"/apis/{group}/v1/namespaces/{world.namespace}/widgets"
+    cluster.create(CRDS, crd(group, "v1"))
+    await eventually(lambda: cluster.get(f"/apis/{group}/v1") and cluster.get(widgets), "widgets are served")
+    cluster.create(widgets, {"apiVersion": f"{group}/v1", "kind": "Widget", "metadata": {"name": "old"}})
+    refusal = proxy.fail(404, path=widgets, watch=True, times=None)
+    heard = await world.watch(kind="Widget", api_version=f"{group}/v1")
+    await eventually(lambda: refusal.hits > 1, "the watch has failed")
+    assert not heard.events, "a 404 alone proves nothing"
+    proxy.fail(404, path=widgets, times=None)
+    cluster.delete(f"{CRDS}/widgets.{group}")
+    await heard.exactly("Deleted old")
+
+
 async def test_objects_come_and_go_with_their_namespace(world, cluster):
     world.add("a")
     heard = await world.watch(namespaces=(), namespace_selector=f"team={world.namespace}")

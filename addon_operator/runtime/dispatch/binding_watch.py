@@ -24,7 +24,7 @@ class BindingWatch:
         self.labels = hook.module or "", hook.name, binding.name, binding.queue, binding.kind
         self.monitor: Monitor | None = None
         self.queued = self.synchronized = False  # its Synchronization
-        self.trouble = ""
+        self._filter_trouble = ""
         self._services, self._on_event = services, on_event
         self._starting: asyncio.Task[Exception | None] | None = None
 
@@ -34,6 +34,12 @@ class BindingWatch:
             return self.monitor.snapshot
         self._services.metrics.count("binding_monitor_missing_total", self.binding.name)
         return Snapshot(self.binding.kind, self.binding.keep_objects)
+
+    @property
+    def trouble(self) -> str:
+        """Why its hook is missing events."""
+        unserved = self.monitor and self.monitor.unserved
+        return str(self.failure(unserved)) if unserved else self._filter_trouble
 
     async def start(self) -> Exception | None:
         """Returns when the snapshot is complete, or with the reason why it cannot be."""
@@ -74,7 +80,7 @@ class BindingWatch:
         self._services.metrics.observe("kube_event_duration_seconds", *self.labels, seconds=seconds)
 
     def troubled(self, error: OperatorError | None) -> None:
-        self.trouble = str(self.failure(error)) if isinstance(error, FilterLimit) else ""
+        self._filter_trouble = str(self.failure(error)) if isinstance(error, FilterLimit) else ""
         if error:
             log.error("An event is lost", module=self.hook.module, hook=self.hook.name, error=str(self.failure(error)))
 
