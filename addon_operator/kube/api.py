@@ -3,12 +3,13 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 from addon_operator.documents.jsonio import Json
 from addon_operator.kube.credentials import Credentials
 from addon_operator.kube.discovery import Discovery, Resource, UnknownKind
 from addon_operator.kube.kubeconfig import Connection
-from addon_operator.kube.transport import JSON, ApiError, Observer, T, Transport
+from addon_operator.kube.transport import JSON, ApiError, Observer, T, Transport, without_resending
 
 __all__ = ["Api", "ApiError", "Connection", "Query", "Resource", "UnknownKind", "connect", "retry_on_conflict"]
 
@@ -74,9 +75,9 @@ class Api:
         return replace(self, transport=replace(self.transport, bucket=None, deadline=deadline, patience=0))
 
     async def request(
-        self, method: str, path: str, body: Json = None, params: Mapping[str, str] | None = None, **headers: str
+        self, method: str, path: str, body: Json = None, params: Mapping[str, str] | None = None, **options: Any
     ) -> Json:
-        return await self.transport.request(method, path, body, params, **headers)
+        return await self.transport.request(method, path, body, params, **options)
 
     async def resource(self, kind: str, api_version: str | None = None) -> Resource:
         """By kind, plural or short name, in any case. Raises UnknownKind."""
@@ -92,7 +93,9 @@ class Api:
             raise
 
     async def create(self, resource: Resource, body: Json, **params: str) -> Json:
-        return await self.request("POST", resource.path(body.get("metadata", {}).get("namespace")), body, params)
+        metadata = body.get("metadata", {})
+        repeatable = bool(metadata.get("name")) or not metadata.get("generateName") or "dryRun" in params
+        return await self.request("POST", resource.path(metadata.get("namespace")), body, params, repeatable=repeatable)
 
     async def replace(self, resource: Resource, body: Json, subresource: str | None = None) -> Json:
         metadata = body["metadata"]
@@ -109,7 +112,8 @@ class Api:
         **params: str,
     ) -> Json:
         path = resource.path(namespace, name, subresource)
-        return await self.request("PATCH", path, patch, params, content_type=content_type)
+        repeatable = content_type != JSON_PATCH or "dryRun" in params
+        return await self.request("PATCH", path, patch, params, content_type=content_type, repeatable=repeatable)
 
     async def update(self, resource: Resource, namespace: str | None, name: str, edit: Callable[[Json], Json]) -> Json:
         """Read, edit and write, again after a conflict. `edit` gets None for a missing object, and may return None."""
@@ -167,6 +171,6 @@ class Api:
 async def connect(connection: Connection, observer: Observer | None = None) -> AsyncIterator[Api]:
     credentials = Credentials(connection)
     await credentials.load()
-    async with credentials.session() as session:
+    async with credentials.session(without_resending) as session:
         transport = Transport(session, credentials.server, observer or Observer())
         yield Api(transport, Discovery(transport), credentials)

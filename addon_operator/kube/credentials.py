@@ -72,7 +72,7 @@ class Credentials:
         try:
             await asyncio.to_thread(self._refresh if self._fresh_until else self._load)
         except Exception as error:  # a file that is being rewritten, or a plugin that fails, may work next time
-            raise ApiError(0, f"cannot renew the credentials: {error}") from None
+            raise ApiError(0, f"cannot renew the credentials: {error}", sent=False) from None
 
     def _refresh(self) -> None:
         settings = self._config.auth_settings().get("BearerToken")

@@ -18,14 +18,22 @@ T = TypeVar("T")
 
 JSON = "application/json"
 DEADLINE_SECONDS = 30.0
+_NOT_CONNECTED = aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError
 
 
 class ApiError(OperatorError):
     """`status` is the HTTP status, or 0 if no usable reply came."""
 
-    def __init__(self, status: int, message: str, retry_after: float = 0, reason: str = "") -> None:
+    def __init__(
+        self, status: int, message: str, retry_after: float = 0, reason: str = "", *, sent: bool = True
+    ) -> None:
         super().__init__(message)
-        self.status, self.retry_after, self.reason = status, retry_after, reason
+        self.status, self.retry_after, self.reason, self.sent = status, retry_after, reason, sent
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether the request may have been carried out all the same."""
+        return self.sent and (self.status == 0 or self.status >= 500)
 
     @property
     def is_transient(self) -> bool:
@@ -42,6 +50,16 @@ class Connector(aiohttp.TCPConnector):
         for idle in self._conns.values():
             for protocol, _ in idle:
                 protocol.abort()
+
+
+async def without_resending(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """On these errors aiohttp sends a PUT again by itself, which is for `Transport.request` to decide."""
+    try:
+        return await send(request)
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        if request.method != "PUT" or isinstance(error, _NOT_CONNECTED):
+            raise
+        raise aiohttp.ClientConnectionError(str(error)) from None
 
 
 class Observer:
@@ -109,7 +127,9 @@ class Transport:
         *,
         content_type: str = JSON,
         accept: str = JSON,
+        repeatable: bool = True,
     ) -> Json:
+        """A write that is not `repeatable` is sent again only if it surely had no effect."""
         data = None if body is None else dumps(body)
         headers = {"Accept": accept, "Content-Type": content_type}
         give_up, pauses = time.monotonic() + self.patience, delays()
@@ -122,6 +142,8 @@ class Transport:
             except ApiError as error:
                 if not error.is_transient:
                     raise
+                if error.is_in_doubt and not repeatable:
+                    raise ApiError(error.status, f"{error}; it may have worked, so it is not sent again") from None
                 self.observer.retrying(error)
                 pause = max(next(pauses), error.retry_after)
                 if time.monotonic() + pause > give_up:
@@ -154,12 +176,14 @@ class Transport:
                 if reply.status >= 300:
                     raise _refusal(f"{method} {path}", reply, await reply.read())
                 yield reply
-        except TimeoutError:
+        except TimeoutError as error:
             if isinstance(connector := self.session.connector, Connector):
                 connector.drop_idle()
-            raise ApiError(0, f"{method} {path}: no answer within {deadline:g}s", reason="Timeout") from None
+            sent = not isinstance(error, _NOT_CONNECTED)
+            raise ApiError(0, f"{method} {path}: no answer within {deadline:g}s", reason="Timeout", sent=sent) from None
         except (aiohttp.ClientError, OSError) as error:
-            raise ApiError(0, f"{method} {path}: {error or type(error).__name__}") from None
+            sent = not isinstance(error, _NOT_CONNECTED)
+            raise ApiError(0, f"{method} {path}: {error or type(error).__name__}", sent=sent) from None
 
 
 def parse(data: bytes, what: str) -> Json:

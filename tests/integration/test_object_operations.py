@@ -169,3 +169,26 @@ async def test_delete_gives_up_and_names_the_finalizers(maps, apply, monkeypatch
     maps.put("a")
     with pytest.raises(OperatorError, match=r"still there after 0\.2s \(finalizers: foregroundDeletion\)"):
         await apply(maps.on("Delete", "a"))
+
+
+@pytest.mark.parametrize("method", ["POST", "PATCH", "PUT"])
+async def test_a_write_that_is_not_safe_to_repeat_is_not_sent_again_when_in_doubt(maps, apply, proxy, method):
+    maps.put("a", count="")
+    document = {
+        "POST": maps.whole("Create", "", generateName="made-"),
+        "PATCH": maps.on("JSONPatch", "a", jsonPatch=[{"op": "move", "from": "/data/count", "path": "/data/moved"}]),
+        "PUT": maps.on("JQPatch", "a", jqFilter='.data.count += "I"'),
+    }[method]
+    proxy.fail(429, method=method, times=1)
+    proxy.drop(delivered=True, method=method, times=1)
+    with pytest.raises(OperatorError, match="it may have worked, so it is not sent again"):
+        await apply(document)
+    assert len(proxy.seen(method=method)) == 2
+
+
+async def test_a_write_that_is_safe_to_repeat_is_sent_again(maps, apply, proxy):
+    maps.put("a")
+    for method in ("PATCH", "PUT"):
+        proxy.drop(delivered=True, method=method, times=1)
+    await apply(maps.whole("CreateOrUpdate", "a"), maps.on("MergePatch", "a", mergePatch={"data": {"b": "1"}}))
+    assert maps.get("a")["data"] == {"by": "hook", "b": "1"}

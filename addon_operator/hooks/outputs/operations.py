@@ -115,4 +115,5 @@ async def _apply_jq_patch(operation: ObjectOperation, resource: Resource, api: A
     if not same(wanted, live):
         # The path comes from the target, so a filter that changes the name cannot write to another object.
         path = resource.path(operation.namespace, operation.name, operation.subresource)
-        await api.request("PUT", path, _at_version_of(live, wanted))
+        # Sent again, it would conflict with itself, and the filter would then run on its own result.
+        await api.request("PUT", path, _at_version_of(live, wanted), repeatable=False)
