@@ -306,7 +306,7 @@ async def test_a_kubeconfig_is_read_again_when_its_token_is_refused(cluster, pro
     async with connect(Connection(kubeconfig=str(kubeconfig)), observer) as api:
         kubeconfig.write_text("{")  # caught halfway through being rewritten
         getting = asyncio.create_task(api.list(Query(CONFIG_MAPS, cluster.namespace())))
-        await eventually(lambda: any("cannot renew" in str(error) for error in retried), "the file is read again")
+        await eventually(lambda: len(retried) > 4, "the broken file has been read")
         proxy.kubeconfig_for(cluster.token, "rotating")
         assert await getting == []
 
@@ -314,8 +314,8 @@ async def test_a_kubeconfig_is_read_again_when_its_token_is_refused(cluster, pro
 async def test_a_pods_token_is_read_again_when_it_is_refused(cluster, tmp_path, monkeypatch):
     token = tmp_path / "token"
     token.write_text("revoked")
-    monkeypatch.setattr("kubernetes.config.incluster_config.SERVICE_TOKEN_FILENAME", str(token))
-    monkeypatch.setattr("kubernetes.config.incluster_config.SERVICE_CERT_FILENAME", str(cluster.ca))
+    (tmp_path / "ca.crt").write_bytes(cluster.ca.read_bytes())
+    monkeypatch.setattr("addon_operator.kube.kubeconfig.SERVICE_ACCOUNT", tmp_path)
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", cluster.url.rpartition(":")[2])
