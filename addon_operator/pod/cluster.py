@@ -15,7 +15,7 @@ from addon_operator.kube.mirror import Mirror
 from addon_operator.kube.transport import Observer, Transport, delays
 from addon_operator.kube.watches import Watches
 from addon_operator.pod.console import say
-from addon_operator.pod.dependencies import Lookup, NotYet, no_own_pod
+from addon_operator.pod.dependencies import THIS_NODE, Lookup, NotYet, no_own_pod
 from addon_operator.pod.variables import ThisPod
 
 _UNANSWERED = "the API server has not answered yet"
@@ -88,12 +88,13 @@ class ClusterView:
 
     async def _query(self, lookup: Lookup) -> Query:
         if lookup.plural:
-            resource = Resource(lookup.api_version, lookup.kind, lookup.plural, namespaced=True)
+            resource = Resource(lookup.api_version, lookup.kind, lookup.plural, namespaced=bool(lookup.namespace))
         else:
             resource = await self._api.resource(lookup.kind, lookup.api_version)
         fields = ["metadata.name=" + re.sub(r"[\\,=]", r"\\\g<0>", lookup.name)] if lookup.name else []
         if lookup.on_this_node:
-            fields.append(f"spec.nodeName={await self._node()}")
+            field = "metadata.name" if lookup == THIS_NODE else "spec.nodeName"
+            fields.append(f"{field}={await self._node()}")
         return Query(resource, lookup.namespace, lookup.labels, ",".join(fields))
 
     async def _node(self) -> str:

@@ -25,11 +25,14 @@ class Lookup:
     on_this_node: bool = False
 
 
+THIS_NODE = Lookup("v1", "Node", "nodes", "", on_this_node=True)
+
+
 class NotYet(Exception):
     """The dependency does not hold, for the reason given."""
 
 
-class ValuesView(Protocol):
+class View(Protocol):
     def objects(self, lookup: Lookup) -> list[Json]:
         """The objects as they are now. Raises NotYet while they are unknown."""
 
@@ -41,7 +44,7 @@ class Dependency:
     # Once true, always true: a finished Job may be deleted while we wait for something else.
     lasting: ClassVar[bool] = False
 
-    def check(self, view: ValuesView) -> None:
+    def check(self, view: View) -> None:
         """Raise NotYet unless it holds."""
         raise NotImplementedError
 
@@ -50,7 +53,7 @@ class Dependency:
 class Socket(Dependency):
     path: Path
 
-    def check(self, view: ValuesView) -> None:
+    def check(self, view: View) -> None:
         if not os.access(self.path, os.R_OK):
             raise NotYet("it is not readable" if os.path.exists(self.path) else "it does not exist")
 
@@ -63,7 +66,7 @@ class Config(Dependency):
 
     lasting = True
 
-    def check(self, view: ValuesView) -> None:
+    def check(self, view: View) -> None:
         if not self.source.exists():
             raise NotYet(f"{self.source} does not exist")
         render(self.source, self.destination, self.facts)
@@ -73,10 +76,15 @@ class Config(Dependency):
 class InCluster(Dependency):
     lookup: Lookup
 
+    @property
+    def lookups(self) -> tuple[Lookup, ...]:
+        """All that it may look at."""
+        return (self.lookup,)
+
 
 @dataclass(frozen=True)
 class Service(InCluster):
-    def check(self, view: ValuesView) -> None:
+    def check(self, view: View) -> None:
         endpoints = [endpoint for found in view.objects(self.lookup) for endpoint in found.get("endpoints") or ()]
         # The API defines an absent `ready` as true.
         if all(endpoint.get("conditions", {}).get("ready") is False for endpoint in endpoints):
@@ -87,7 +95,7 @@ class Service(InCluster):
 class Jobs(InCluster):
     lasting = True
 
-    def check(self, view: ValuesView) -> None:
+    def check(self, view: View) -> None:
         if not (jobs := view.objects(self.lookup)):
             raise NotYet("there is no such Job")
         if unfinished := [f"{job['metadata']['name']} {state}" for job in jobs if (state := why_unfinished(job))]:
@@ -96,24 +104,49 @@ class Jobs(InCluster):
 
 @dataclass(frozen=True)
 class Pods(InCluster):
-    daemon_set: str = ""
+    def check(self, view: View) -> None:
+        _one_is_ready(view.objects(self.lookup), " on this node" if self.lookup.on_this_node else "")
 
-    def check(self, view: ValuesView) -> None:
-        pods = [pod for pod in view.objects(self.lookup) if not self.daemon_set or self._owns(pod)]
-        where = " on this node" if self.lookup.on_this_node else ""
-        if not any(is_true(pod, "Ready") and not pod["metadata"].get("deletionTimestamp") for pod in pods):
-            raise NotYet(f"no pod{where} is ready" if pods else f"there is no pod{where}")
+
+@dataclass(frozen=True)
+class DaemonSet(InCluster):
+    """`lookup` finds the pods on this node. The DaemonSet and the node are read only while none of them is its own."""
+
+    name: str
+
+    @property
+    def lookups(self) -> tuple[Lookup, ...]:
+        return self.lookup, self._itself, THIS_NODE
+
+    @property
+    def _itself(self) -> Lookup:
+        return Lookup("apps/v1", "DaemonSet", "daemonsets", self.lookup.namespace, self.name)
+
+    def check(self, view: View) -> None:
+        pods = [pod for pod in view.objects(self.lookup) if self._owns(pod)]
+        if pods or not self._leaves_this_node_out(view):
+            _one_is_ready(pods, " on this node")
 
     def _owns(self, pod: Json) -> bool:
         owners = pod["metadata"].get("ownerReferences", ())
-        return any((owner["kind"], owner["name"]) == ("DaemonSet", self.daemon_set) for owner in owners)
+        return any((owner["kind"], owner["name"]) == ("DaemonSet", self.name) for owner in owners)
+
+    def _leaves_this_node_out(self, view: View) -> bool:
+        try:
+            found = view.objects(self._itself)
+            selector = found and found[0]["spec"]["template"]["spec"].get("nodeSelector")
+            if not selector or not (nodes := view.objects(THIS_NODE)):
+                return False
+        except NotYet as obstacle:
+            raise NotYet(f"there is no pod on this node, and whether one is due is unknown: {obstacle}") from None
+        return not selector.items() <= nodes[0]["metadata"].get("labels", {}).items()
 
 
 @dataclass(frozen=True)
 class Container(InCluster):
     name: str
 
-    def check(self, view: ValuesView) -> None:
+    def check(self, view: View) -> None:
         if not (pods := view.objects(self.lookup)):
             raise NotYet(no_own_pod(self.lookup.namespace, self.lookup.name))
         spec, status = pods[0]["spec"], pods[0].get("status", {})
@@ -130,7 +163,7 @@ class CustomResource(InCluster):
     fields: tuple[Field, ...]
     conditions: tuple[tuple[str, str], ...]
 
-    def check(self, view: ValuesView) -> None:
+    def check(self, view: View) -> None:
         if not (found := view.objects(self.lookup)):
             raise NotYet("it does not exist")
         secret = found[0].get("kind") == "Secret"
@@ -142,3 +175,8 @@ class CustomResource(InCluster):
 
 def no_own_pod(namespace: str, name: str) -> str:
     return f"this pod, {namespace}:{name}, was not found; check POD_NAME and POD_NAMESPACE"
+
+
+def _one_is_ready(pods: list[Json], where: str) -> None:
+    if not any(is_true(pod, "Ready") and not pod["metadata"].get("deletionTimestamp") for pod in pods):
+        raise NotYet(f"no pod{where} is ready" if pods else f"there is no pod{where}")

@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from ipaddress import IPv6Address
 from pathlib import Path
 
 from addon_operator.errors import InvalidInput, InvalidInputs
@@ -22,6 +23,7 @@ _PLACEHOLDER = re.compile(
       \$\( (?P<source> {SOURCE_NAME} ) \. (?P<key> [\w.-]+ ) \)
     | \{{\{{ [ \t]* \.?
         (?: (?P<host> HOSTNAME )
+          | (?P<erlang> IP_ERLANG )
           | IP (?: \. (?P<interface> [\w.:@-]+ ) )?
           | ENV_ (?P<variable> \w+ ) (?P<exec> [ \t]* \| [ \t]* exec )?
         )
@@ -92,6 +94,8 @@ class Filler:
             return self._output(found["variable"])
         if found["variable"]:
             return self._variable(found["variable"])
+        if found["erlang"]:
+            return _erlang(self._address())
         return socket.gethostname() if found["host"] else self._address(found["interface"])
 
     def _address(self, interface: str | None = None) -> str:
@@ -120,6 +124,13 @@ class Filler:
         if isinstance(output := self._outputs[variable], _Refused):
             raise output
         return output
+
+
+def _erlang(address: str) -> str:
+    """The numbers of Erlang's tuple for an address: four for IPv4, and eight for IPv6."""
+    if ":" in address:
+        return ",".join(str(int(group, 16)) for group in IPv6Address(address).exploded.split(":"))
+    return address.replace(".", ",")
 
 
 def _trimmed(data: bytes) -> str:

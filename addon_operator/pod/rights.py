@@ -38,12 +38,11 @@ _CLUSTER_WIDE = {
 
 def manifests(dependencies: Sequence[Dependency], pod: ThisPod, namespace: str, account: str) -> list[Json]:
     """A Role and its binding in each namespace that is looked at, and cluster-wide ones only for such kinds."""
-    watched = [dependency for dependency in dependencies if isinstance(dependency, InCluster)]
-    resources = asyncio.run(_resources([dependency.lookup for dependency in watched]))
+    watched = [(each, lookup) for each in dependencies if isinstance(each, InCluster) for lookup in each.lookups]
+    resources = asyncio.run(_resources([lookup for _, lookup in watched]))
     # Namespace ("" for the cluster) -> (group, plural, verbs) -> names
     rights: dict[str, dict[tuple[str, str, tuple[str, ...]], set[str]]] = defaultdict(lambda: defaultdict(set))
-    for dependency in watched:
-        lookup = dependency.lookup
+    for dependency, lookup in watched:
         resource = resources[lookup]
         # One Role serves all of a workload's pods, whatever they are called.
         name = _EVERY_NAME if isinstance(dependency, Container) else lookup.name
@@ -77,7 +76,11 @@ def _grant(
 
 
 async def _resources(lookups: list[Lookup]) -> dict[Lookup, Resource]:
-    found = {each: Resource(each.api_version, each.kind, each.plural, True) for each in lookups if each.plural}
+    found = {
+        each: Resource(each.api_version, each.kind, each.plural, bool(each.namespace))
+        for each in lookups
+        if each.plural
+    }
     if custom := [lookup for lookup in lookups if not lookup.plural]:
         served = None
         with suppress(OperatorError, TimeoutError):

@@ -15,6 +15,7 @@ from addon_operator.pod.dependencies import (
     Config,
     Container,
     CustomResource,
+    DaemonSet,
     Dependency,
     Jobs,
     Lookup,
@@ -91,7 +92,9 @@ def split_name(text: str, default: Callable[[], str]) -> tuple[str, str]:
 
 
 def _needs_pod_name(dependency: Dependency) -> bool:
-    return isinstance(dependency, Container) or (isinstance(dependency, Pods) and dependency.lookup.on_this_node)
+    return isinstance(dependency, Container | DaemonSet) or (
+        isinstance(dependency, Pods) and dependency.lookup.on_this_node
+    )
 
 
 def _kubeconfig_namespace() -> str:
@@ -125,7 +128,8 @@ def _jobs_json(text: str, pod: ThisPod) -> Iterator[Dependency]:
 
 def _daemon_sets(text: str, pod: ThisPod) -> Iterator[Dependency]:
     for namespace, name in _names(text, pod):
-        yield Pods(f"DaemonSet {namespace}:{name}", Lookup("v1", "Pod", "pods", namespace, on_this_node=True), name)
+        pods = Lookup("v1", "Pod", "pods", namespace, on_this_node=True)
+        yield DaemonSet(f"DaemonSet {namespace}:{name}", pods, name)
 
 
 def _pods_json(text: str, pod: ThisPod) -> Iterator[Dependency]:

@@ -14,7 +14,7 @@ from typing import NoReturn
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.pod.console import say
-from addon_operator.pod.dependencies import Dependency, InCluster, Lookup, NotYet, ValuesView
+from addon_operator.pod.dependencies import Dependency, InCluster, Lookup, NotYet, View
 from addon_operator.pod.variables import ThisPod
 
 POLL_SECONDS = 0.2  # for files; objects come by watch
@@ -31,7 +31,7 @@ async def wait_for(dependencies: Sequence[Dependency], pod: ThisPod, timeout: fl
     """Raises OperatorError, naming what is missing, after `timeout` seconds."""
     started, changed = time.monotonic(), asyncio.Event()
     async with AsyncExitStack() as stack:
-        view: ValuesView = _NoCluster()
+        view: View = _NoCluster()
         if any(isinstance(dependency, InCluster) for dependency in dependencies):
             from addon_operator.pod.cluster import watch_cluster
 
@@ -51,7 +51,7 @@ async def wait_for(dependencies: Sequence[Dependency], pod: ThisPod, timeout: fl
                     await changed.wait()
 
 
-def _check(dependencies: list[Dependency], view: ValuesView) -> tuple[list[Dependency], dict[str, str]]:
+def _check(dependencies: list[Dependency], view: View) -> tuple[list[Dependency], dict[str, str]]:
     """Those to check again, and the reason of each that does not hold."""
     again, missing = [], dict[str, str]()
     for dependency in dependencies:

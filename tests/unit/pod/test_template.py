@@ -45,6 +45,7 @@ def publish(mount, version, **files):
         ("{{ .HOSTNAME }}{{HOSTNAME}}", socket.gethostname() * 2),
         ("{{ IP.lo }} {{\t.IP.lo}} {{ .IP }}", "127.0.0.1 127.0.0.1 127.0.0.1"),
         ("{{{ ENV_POD_NAME }}} [{{ .ENV_EMPTY }}]\r\n", "{db-0} []\r\n"),
+        ("{ {{ .IP_ERLANG }} }", "{ 127,0,0,1 }"),
         ("$(echo $(pod.name))", "$(echo db-0)"),
     ],
 )
@@ -113,6 +114,7 @@ def test_the_default_route_and_ipv6(monkeypatch):
     assert addresses.default_interface() == "eth0"
     tables["route"] = []
     assert fill("{{ IP }}") == "2001:db8::5"
+    assert fill("{{ .IP_ERLANG }}") == "8193,3512,0,0,0,0,0,5"
     del tables["ipv6_route"][1]
     with pytest.raises(InvalidInput, match="no default route"):
         fill("{{ IP }}")

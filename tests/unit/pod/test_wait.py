@@ -24,9 +24,13 @@ def read(**variables):
 
 def reason(dependencies, *objects):
     """Why the one dependency does not hold, given these objects; None if it does."""
+    return why_not(dependencies, lambda _: [{"metadata": {"name": "x"}} | each for each in objects])
+
+
+def why_not(dependencies, objects):
     [dependency] = dependencies
     try:
-        dependency.check(SimpleNamespace(objects=lambda _: [{"metadata": {"name": "x"}} | each for each in objects]))
+        dependency.check(SimpleNamespace(objects=objects))
     except NotYet as why:
         return str(why)
     return None
@@ -86,11 +90,40 @@ def test_jobs(spec, status, expected):
     assert reason(read(JOBS="x"), {"spec": spec, "status": status}) == expected
 
 
+OWNED = {"metadata": {"ownerReferences": [{"kind": "DaemonSet", "name": "d"}]}}
+NO_POD = "there is no pod on this node"
+
+
+def selecting(**labels):
+    return [{"spec": {"template": {"spec": {"nodeSelector": labels}}}}]
+
+
+@pytest.mark.parametrize(
+    ("objects", "expected"),
+    [
+        ({"Pod": [OWNED | {"status": condition("Ready")}]}, None),
+        ({"Pod": [OWNED], "DaemonSet": selecting(gpu="yes")}, "no pod on this node is ready"),
+        ({"Pod": [{"metadata": {}, "status": condition("Ready")}], "DaemonSet": []}, NO_POD),
+        ({"Pod": [], "DaemonSet": selecting()}, NO_POD),
+        ({"Pod": [], "DaemonSet": selecting(gpu="yes"), "Node": []}, NO_POD),
+        ({"Pod": [], "DaemonSet": selecting(a="1"), "Node": [{"metadata": {"labels": {"a": "1", "b": "2"}}}]}, NO_POD),
+        ({"Pod": [], "DaemonSet": selecting(a="1", b=""), "Node": [{"metadata": {"labels": {"a": "1"}}}]}, None),
+        ({"Pod": []}, f"{NO_POD}, and whether one is due is unknown: forbidden"),
+    ],
+)
+def test_a_daemon_set_is_awaited_only_where_it_runs(objects, expected):
+    def visible(lookup):
+        if lookup.kind not in objects:
+            raise NotYet("forbidden")
+        return objects[lookup.kind]
+
+    assert why_not(read(DAEMONSET="d"), visible) == expected
+
+
 def test_endpoints_and_pods():
     assert reason(read(SERVICE="s"), {"endpoints": None}) == "it has no endpoints"
     assert reason(read(SERVICE="s"), {"endpoints": [{"conditions": {"ready": False}}, {}]}) is None
     ready = {"status": condition("Ready")}
-    assert reason(read(DAEMONSET="d"), ready) == "there is no pod on this node"
     leaving = ready | {"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}}
     assert reason(read(POD_JSON=[{"labels": {"a": "b"}}]), leaving) == "no pod is ready"
     assert reason(read(CONTAINER="typo"), {"spec": {"containers": [{"name": "c"}]}}) == "this pod only has c"
@@ -196,6 +229,8 @@ def test_rights_without_a_cluster():
         ("apps", "policies"): (["list", "watch"], ["n"]),
         ("apps", "jobs"): (["list", "watch"], ["j"]),
         ("apps", "pods"): (["get"], None),
+        (None, "nodes"): (["list", "watch"], None),
+        ("net", "daemonsets"): (["list", "watch"], ["ovs"]),
         ("net", "pods"): (["list", "watch"], None),
     }
     assert "assuming the namespaced resource policies" in done.stderr
