@@ -1,4 +1,4 @@
-# The base image for your modules: FROM this, then COPY modules /modules. Builds for amd64 and arm64.
+# The base image for your modules: FROM this, then COPY modules /modules. Tested on amd64.
 ARG BASE=python:3.11-slim-bookworm
 
 FROM ${BASE} AS builder

@@ -107,7 +107,7 @@ def _spawn(command: Sequence[str], env: Mapping[str, str], stdout: int, stderr: 
     ]
     ignored_by_python = signal.SIGPIPE, signal.SIGXFSZ
     spawn = os.posix_spawn if os.sep in command[0] else os.posix_spawnp
-    return spawn(command[0], list(command), env, file_actions=files, setsid=True, setsigdef=ignored_by_python)
+    return spawn(command[0], list(command), env, file_actions=files, setpgroup=0, setsigdef=ignored_by_python)
 
 
 class _Pipe:

@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import os
+import re
 import shutil
 import sys
 from collections.abc import Sequence
@@ -11,8 +12,9 @@ from pathlib import Path
 from addon_operator.errors import OperatorError
 from addon_operator.settings import user_cache
 
-KUBERNETES = ("kubernetes-server==1.34.3", "kubernetes-client==1.34.3", "etcd==3.4.16", "jq==1.8.2")
-HELM = {4: ("kubernetes-helm==4.2.0",), 3: ("kubernetes-helm==3.19.0",)}
+# Ranges, since conda-forge has not built every version for every platform. The image's own pins lie within them.
+KUBERNETES = ("kubernetes-server>=1.32,<1.35", "kubernetes-client>=1.32,<1.35", "etcd>=3.4.16,<3.7", "jq>=1.7,<1.9")
+HELM = {4: ("kubernetes-helm>=4.0,<4.3",), 3: ("kubernetes-helm>=3.17,<3.20",)}
 
 # Written last, so a directory without it is what an interrupted installation left behind.
 _COMPLETE = ".complete"
@@ -26,7 +28,7 @@ def ensure(helm: int = 4) -> list[Path]:
 
 
 def install(packages: Sequence[str]) -> Path:
-    """Install pinned packages (`name==version`) side by side, once, and return their bin directory."""
+    """Install packages (`name==version`, or with a range) side by side, once, and return their bin directory."""
     prefix = _prefix(packages)
     if (prefix / _COMPLETE).exists():
         return prefix / "bin"
@@ -46,15 +48,15 @@ def install(packages: Sequence[str]) -> Path:
 
 
 def _prefix(packages: Sequence[str]) -> Path:
-    """Named after its pins, so that changing one installs anew and two checkouts can share the cache."""
+    """Named after the versions asked for, so that changing one installs anew and two checkouts can share the cache."""
     digest = hashlib.sha256(" ".join(packages).encode()).hexdigest()[:8]
-    return user_cache() / "tools" / f"{packages[0].replace('==', '-')}-{digest}"
+    return user_cache() / "tools" / f"{re.sub('[<=>,]+', '-', packages[0])}-{digest}"
 
 
 def _install_afresh(packages: Sequence[str], prefix: Path) -> None:
     import asyncio
 
-    wanted = ", ".join(package.replace("==", " ") for package in packages)
+    wanted = " ".join(packages)
     try:
         import rattler
         from rattler.exceptions import SolverError

@@ -22,6 +22,11 @@ class Listener:
             self.socket.unlink(missing_ok=True)
 
 
+def host_to_bind(host: str) -> str | None:
+    """As in Go, either wildcard means every address, IPv4 and IPv6. asyncio's word for that is None."""
+    return None if host in ("0.0.0.0", "::") else host
+
+
 async def listen(
     app: web.Application,
     addresses: Sequence[tuple[str, int]] | Path,
@@ -40,7 +45,7 @@ async def listen(
             return Listener(runner, addresses)
         for host, port in addresses:
             where = f"{host}:{port}"
-            await web.TCPSite(runner, host, port, ssl_context=tls).start()
+            await web.TCPSite(runner, host_to_bind(host), port, ssl_context=tls).start()
     except OSError as error:
         await runner.cleanup()
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error

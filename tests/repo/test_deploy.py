@@ -57,10 +57,10 @@ def test_bad_flags(flags, complaint):
     assert complaint in done.stderr
 
 
-def test_the_image_has_the_helm_and_kubectl_that_the_tests_use():
+def test_the_image_has_a_helm_and_kubectl_of_the_tested_ranges():
     pins = dict(re.findall(r"^ARG (\w+)_VERSION=(\S+)", (ROOT / "Dockerfile").read_text(), re.MULTILINE))
-    assert f"kubernetes-helm=={pins['HELM']}" in toolchain.HELM[4]
-    assert f"kubernetes-client=={pins['KUBECTL']}" in toolchain.KUBERNETES
+    assert pins["HELM"] in Requirement(toolchain.HELM[4][0]).specifier
+    assert pins["KUBECTL"] in Requirement(toolchain.KUBERNETES[1]).specifier
 
 
 def test_the_lock_files_satisfy_pyproject():

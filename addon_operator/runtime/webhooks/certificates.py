@@ -89,6 +89,7 @@ def _issue(ca: _Pair | None, names: x509.SubjectAlternativeName | None, now: dat
         .not_valid_before(now - timedelta(hours=1))
         .not_valid_after(now + (LEAF_LIFE if ca else CA_LIFE))
         .add_extension(x509.BasicConstraints(ca=not ca, path_length=None), critical=True)
+        .add_extension(_key_usage(is_ca=not ca), critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False)
     )
@@ -96,6 +97,21 @@ def _issue(ca: _Pair | None, names: x509.SubjectAlternativeName | None, now: dat
         builder = builder.add_extension(names, critical=False)
         builder = builder.add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
     return builder.sign(signer, hashes.SHA256()), key
+
+
+def _key_usage(*, is_ca: bool) -> x509.KeyUsage:
+    """Strict clients, such as Python 3.13 and later, refuse a CA that has none."""
+    return x509.KeyUsage(
+        digital_signature=True,
+        key_cert_sign=is_ca,
+        crl_sign=is_ca,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
 
 
 def _alternative_name(host: str) -> x509.GeneralName:

@@ -11,7 +11,7 @@ from addon_operator.errors import OperatorError
 from addon_operator.helm.program import find_helm
 from tests.harness import free_port
 
-JQ = tuple(package for package in toolchain.KUBERNETES if package.startswith("jq="))
+JQ = tuple(package for package in toolchain.KUBERNETES if package.startswith("jq"))
 INSTALL = [sys.executable, "-c", f"from addon_operator.authoring.toolchain import install; print(install({JQ}))"]
 
 

@@ -8,6 +8,7 @@ import pytest
 from cryptography import x509
 
 from addon_operator.errors import InvalidInput
+from addon_operator.runtime.webhooks import certificates
 from addon_operator.runtime.webhooks.certificates import renewed
 from addon_operator.runtime.webhooks.server import Server
 from tests.harness import free_port
@@ -33,6 +34,14 @@ def test_a_replaced_ca_is_trusted_unless_it_has_expired(days, kept):
     assert (files["ca.crt"] in renewed(files, HOSTS, START + timedelta(days))["ca.crt"]) is kept
 
 
+def test_a_stored_ca_without_key_usage_is_kept_and_still_signs(monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(certificates, "_key_usage", lambda **_: x509.OCSPNoCheck())
+        files = renewed({}, HOSTS, START)
+    assert renewed(files, HOSTS, START) == files
+    assert changed(files, renewed(files, HOSTS, START + timedelta(245))) == {"tls"}
+
+
 def test_what_does_not_fit_is_replaced():
     files, other = renewed({}, HOSTS, START), renewed({}, HOSTS, START)
     assert changed(files, renewed(files, ["moved.ns.svc"], START)) == {"tls"}
@@ -54,6 +63,7 @@ async def test_new_connections_get_the_last_good_certificate(tree):
 
     async def served():
         trust = ssl.create_default_context(cadata=(old["ca.crt"] + new["ca.crt"]).decode())
+        trust.verify_flags |= ssl.VERIFY_X509_STRICT  # the default since Python 3.13
         _, writer = await asyncio.open_connection("127.0.0.1", port, ssl=trust)
         presented = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
         writer.close()
