@@ -1,113 +1,93 @@
 """Keeps the credentials of a kubeconfig fresh, and puts them on each request."""
 
 import asyncio
+import os
 import ssl
 import time
-from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import aiohttp
 from yarl import URL
 
 from addon_operator import __version__
 from addon_operator.errors import OperatorError
-from addon_operator.imports import deferring, hiding
+from addon_operator.kube.authentication import Identity, authenticate, impersonation
+from addon_operator.kube.connectors import Connector, NotSent, Tls
 from addon_operator.kube.kubeconfig import Connection, Kubeconfig
-from addon_operator.kube.transport import ApiError, Connector
-
-_TOKEN_SECONDS = 60
-# The library's own client, which among credentials only OIDC and basic authentication need.
-_SELDOM_NEEDED = (
-    *(f"kubernetes.{part}" for part in ("dynamic", "informer", "leaderelection", "stream", "utils", "watch")),
-    *("kubernetes.client.api_client", "oauthlib.oauth2", "requests_oauthlib", "urllib3"),
-)
+from addon_operator.kube.proxies import proxy_for
 
 
 class Credentials:
-    """The `kubernetes` library blocks when it reads files or runs a plugin, so it is only called in a thread."""
-
-    kubeconfig: Kubeconfig
+    """Call `load` before making a session."""
 
     def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        self._refreshing = asyncio.Lock()
-        self._config: Any = None
-        self._token_file: str | None = None
-        self._authorization: str | None = None
-        self._fresh_until = self._loaded_at = 0.0
-        self.server = self.namespace = ""
+        self.kubeconfig = Kubeconfig(connection)
+        merged = self.kubeconfig.read()
+        self.server: str = merged.cluster["server"].rstrip("/")
+        self.namespace: str = merged.context["namespace"]
+        self._origin = URL(self.server).origin()
+        self._proxy = proxy_for(self._origin, merged.cluster.get("proxy-url"), os.environ)
+        self._tls = Tls(ssl.PROTOCOL_TLS_CLIENT)
+        self._connectors: WeakSet[Connector] = WeakSet()
+        self._renewing = asyncio.Lock()
+        self._identity = Identity()
+        self._headers: list[tuple[str, str]] = []
+        self._loaded_at, self._refused = 0.0, False
 
     async def load(self) -> None:
-        self.kubeconfig = Kubeconfig(self._connection)
-        await asyncio.to_thread(self._load)
+        merged = self.kubeconfig.read()
+        try:
+            headers = impersonation(merged.user)
+            identity = await asyncio.to_thread(authenticate, merged.user, merged.cluster)
+            self._tls.trust(merged.cluster)
+            if identity.certificate_and_key:
+                self._tls.present(identity.certificate_and_key)
+        except Exception as error:  # the library raises whatever its parsers do
+            cause = (str(error) or type(error).__name__).splitlines()[0]
+            raise OperatorError(f"cannot use the kubeconfig's credentials: {cause}") from None
+        if self._refused or identity.certificate_and_key != self._identity.certificate_and_key:
+            for connector in self._connectors:  # a connection keeps the certificate that it was opened with
+                connector.drop_idle()
+        self._headers = headers + ([("Authorization", identity.authorization)] if identity.authorization else [])
+        self._identity, self._loaded_at, self._refused = identity, time.monotonic(), False
 
     def session(self, *middlewares: aiohttp.ClientMiddlewareType, keep_alive: float = 25) -> aiohttp.ClientSession:
+        options: dict[str, Any] = {"ssl": self._tls, "limit": 0, "keepalive_timeout": keep_alive}
+        connector: Connector
+        if self._proxy and self._proxy.scheme.startswith("socks"):
+            from addon_operator.kube.socks import SocksConnector
+
+            connector, proxy = SocksConnector(self._proxy, **options), None
+        else:
+            connector, proxy = Connector(**options), self._proxy
+        self._connectors.add(connector)
         return aiohttp.ClientSession(
-            connector=Connector(ssl=self._tls, limit=0, keepalive_timeout=keep_alive),
+            connector=connector,
             headers={"User-Agent": f"addon-operator/{__version__}"},
             skip_auto_headers=["Accept-Encoding"],  # gzip costs both sides more than it saves inside a cluster
             cookie_jar=aiohttp.DummyCookieJar(),
             middlewares=[*middlewares, self._authenticate],
-            proxy=self._config.proxy,
+            proxy=proxy,
             read_bufsize=2**20,
         )
 
     async def _authenticate(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
-        if time.monotonic() > self._fresh_until:
-            async with self._refreshing:
-                if time.monotonic() > self._fresh_until:
-                    await self._renew()
-        if self._authorization and str(request.url).startswith(self._origin):
-            request.headers["Authorization"] = self._authorization
-        request.server_hostname = self._config.tls_server_name
+        async with self._renewing:
+            try:
+                if self._refused or time.time() > self._identity.expires:
+                    await self.load()
+            except OperatorError as error:
+                raise NotSent(str(error)) from None
+        url, origin = request.url, self._origin
+        if (url.scheme, url.host, url.port) == (origin.scheme, origin.host, origin.port):
+            request.headers.update(self._headers)
         reply = await send(request)
         if reply.status == 401 and time.monotonic() > self._loaded_at + 1:
-            self._fresh_until = 0  # replaced before its time: read everything again
+            self._refused = True  # replaced before their time
         return reply
-
-    async def _renew(self) -> None:
-        try:
-            await asyncio.to_thread(self._refresh if self._fresh_until else self._load)
-        except Exception as error:  # a file that is being rewritten, or a plugin that fails, may work next time
-            raise ApiError(0, f"cannot renew the credentials: {error}", sent=False) from None
-
-    def _refresh(self) -> None:
-        settings = self._config.auth_settings().get("BearerToken")
-        self._authorization = settings["value"].strip() if settings else None
-        if self._token_file:
-            self._authorization = f"Bearer {Path(self._token_file).read_text().strip()}"
-        self._fresh_until = time.monotonic() + _TOKEN_SECONDS
-
-    def _load(self) -> None:
-        with deferring(*_SELDOM_NEEDED), hiding("google.auth"):  # for a provider that helm has dropped
-            import kubernetes
-
-        config: Any = kubernetes.config  # only some of its functions are annotated
-        merged, loaded = self.kubeconfig.read(), kubernetes.client.Configuration()
-        loaded.proxy = None
-        try:
-            config.load_kube_config_from_dict(merged.document(), None, loaded, persist_config=False)
-            self._trust(loaded)
-        except Exception as error:  # the library raises whatever its parsers do
-            raise OperatorError(f"cannot use the kubeconfig: {(str(error) or repr(error)).splitlines()[0]}") from None
-        self._config, self._loaded_at = loaded, time.monotonic()
-        self.server, self.namespace = loaded.host, merged.context["namespace"]
-        self._origin = f"{URL(self.server).origin()}/"
-        self._token_file = merged.user.get("tokenFile")
-        self._refresh()
-
-    def _trust(self, loaded: Any) -> None:
-        if not loaded.verify_ssl:
-            self._tls.check_hostname, self._tls.verify_mode = False, ssl.CERT_NONE
-        elif loaded.ssl_ca_cert:
-            self._tls.load_verify_locations(loaded.ssl_ca_cert)
-        else:
-            self._tls.load_default_certs()
-        if loaded.cert_file:
-            self._tls.load_cert_chain(loaded.cert_file, loaded.key_file)
 
     @property
     def verifies_tls(self) -> bool:

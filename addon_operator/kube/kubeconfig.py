@@ -4,8 +4,10 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json, dumps
@@ -61,11 +63,14 @@ class Kubeconfig:
 
     def __init__(self, connection: Connection) -> None:
         self._merged = merge(connection, os.environ)
+        self._as_read = deepcopy(self._merged)
         self._connection = replace(connection, context=self._merged.current, server=self._merged.cluster["server"])
 
     def read(self) -> Merged:
+        """The same object until a file changes, so that OIDC tokens that were refreshed in it reach helm and hooks."""
         with suppress(OperatorError):  # a file that is being rewritten
-            self._merged = merge(self._connection, os.environ)
+            if (merged := merge(self._connection, os.environ)) != self._as_read:
+                self._merged, self._as_read = merged, deepcopy(merged)
         return self._merged
 
 
@@ -112,6 +117,8 @@ def merge(wanted: Connection, environ: Mapping[str, str]) -> Merged:
     cluster["server"] = wanted.server or cluster.get("server")
     if not cluster["server"]:
         raise OperatorError(f"cannot use kubeconfig {files}: the context {current!r} has no cluster with a server")
+    if not _is_address(cluster["server"]):
+        raise OperatorError(f"the API server's address must look like https://HOST:PORT, unlike {cluster['server']!r}")
     context["namespace"] = context.get("namespace") or _pod_namespace() or "default"
     return Merged(current, contexts, clusters, users)
 
@@ -148,6 +155,13 @@ def _service_account(environ: Mapping[str, str]) -> tuple[Json, Json]:
         raise OperatorError(f"cannot use the pod's service account: {token} is missing")
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
     return {"server": server, "certificate-authority": str(authority)}, {"tokenFile": str(token)}
+
+
+def _is_address(server: Json) -> bool:
+    with suppress(ValueError):
+        url = urlsplit(str(server))
+        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    return False
 
 
 def _pod_namespace() -> str:

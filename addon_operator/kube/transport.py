@@ -13,12 +13,13 @@ import orjson
 
 from addon_operator.documents.jsonio import Json, dumps
 from addon_operator.errors import OperatorError
+from addon_operator.kube.connectors import Connector, NotSent
 
 T = TypeVar("T")
 
 JSON = "application/json"
 DEADLINE_SECONDS = 30.0
-_NOT_CONNECTED = aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError
+_NOT_CONNECTED = aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, NotSent
 
 
 class ApiError(OperatorError):
@@ -42,14 +43,6 @@ class ApiError(OperatorError):
 
 def is_transient(status: int) -> bool:
     return status in (0, 401, 408, 429) or status >= 500
-
-
-class Connector(aiohttp.TCPConnector):
-    def drop_idle(self) -> None:
-        """When one connection has gone silent, so have the idle ones as a rule, and each would cost a deadline."""
-        for idle in self._conns.values():
-            for protocol, _ in idle:
-                protocol.abort()
 
 
 async def without_resending(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
@@ -177,6 +170,7 @@ class Transport:
                     raise _refusal(f"{method} {path}", reply, await reply.read())
                 yield reply
         except TimeoutError as error:
+            # When one connection has gone silent, so have the idle ones as a rule, and each would cost a deadline.
             if isinstance(connector := self.session.connector, Connector):
                 connector.drop_idle()
             sent = not isinstance(error, _NOT_CONNECTED)

@@ -105,6 +105,25 @@ def test_every_kind_of_dependency_with_only_the_printed_rights(waiter, cluster):
     waiter.finishes()
 
 
+def test_a_daemon_set_that_is_not_meant_for_this_node_is_not_awaited(waiter, cluster):
+    node, labels = waiter.namespace, {"app": "gpu"}
+    cluster.create("/api/v1/nodes", {"metadata": {"name": node, "labels": {"gpu": "yes"}}})
+    try:
+        waiter.pod("me", node)
+        template = {"metadata": {"labels": labels}, "spec": {"containers": CONTAINERS, "nodeSelector": {"gpu": "yes"}}}
+        waiter.add(
+            "/apis/apps/v1", "daemonsets", "gpu", spec={"selector": {"matchLabels": labels}, "template": template}
+        )
+        waiter.needs(DAEMONSET="gpu")
+        waiter.grant()
+        waiter.start()
+        waiter.says("gpu: there is no pod on this node\n")
+        cluster.patch(f"/api/v1/nodes/{node}", {"metadata": {"labels": {"gpu": "no"}}})
+        waiter.finishes()
+    finally:
+        cluster.delete(f"/api/v1/nodes/{node}")
+
+
 def test_a_missing_right_is_named_and_tried_again(waiter):
     waiter.needs(JOBS="j")
     waiter.set_status(waiter.job("j"), {"succeeded": 1})
@@ -178,7 +197,7 @@ def test_the_namespace_is_the_kubeconfigs_and_no_other_client_is_loaded(waiter, 
     done = cli("wait", "--service=db", env={"KUBECONFIG": str(tmp_path / "config"), "PYTHONPROFILEIMPORTTIME": "1"})
     assert done.returncode == 0
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "kubernetes.config" in imported and not imported & {"pydantic", "requests", "urllib3"}
+    assert "aiohttp" in imported and not imported & {"kubernetes", "pydantic", "requests", "urllib3"}
 
 
 async def test_in_a_pod_it_uses_the_mounted_account_and_follows_its_token(waiter, cluster, tmp_path, monkeypatch):

@@ -69,8 +69,9 @@ _EXPIRED = json.dumps({"type": "ERROR", "object": _status(410, "too old resource
 class Proxy:
     """A context manager. It runs in a thread of its own, so plain and async tests can both use it."""
 
-    def __init__(self, cluster):
+    def __init__(self, cluster, certificate_and_key=None):
         self.cluster = cluster
+        self._certificate_and_key = certificate_and_key or (cluster.certificate, cluster.key)
         self.requests = []
         self._rules = []
         self._streams = set()
@@ -181,7 +182,7 @@ class Proxy:
         connector = aiohttp.TCPConnector(ssl=trust, limit=0)
         self._session = aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout())
         identity = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        identity.load_cert_chain(self.cluster.certificate, self.cluster.key)
+        identity.load_cert_chain(*self._certificate_and_key)
         server = web.Server(self._handle, handler_cancellation=True, access_log=None)
         self._runner = web.ServerRunner(server, shutdown_timeout=0.1)
         await self._runner.setup()

@@ -1,0 +1,72 @@
+"""The connections under our requests: TLS as a kubeconfig asks for it, and a pool whose idle part can be dropped."""
+
+import asyncio
+import ssl
+import tempfile
+from typing import Any
+from weakref import WeakSet
+
+import aiohttp
+
+from addon_operator.documents.jsonio import Json
+from addon_operator.errors import OperatorError
+from addon_operator.kube.authentication import file_or_data
+
+
+class NotSent(aiohttp.ClientConnectionError):
+    """There was no way to the server, or no credentials. As a connection error it is tried again, by kopf too."""
+
+
+class Tls(ssl.SSLContext):
+    _server_name: str | None = None
+
+    def trust(self, cluster: Json) -> None:
+        self._server_name = cluster.get("tls-server-name")
+        self.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # for Go, an intermediate CA is as good as a root
+        authority = file_or_data(cluster, "certificate-authority")
+        if cluster.get("insecure-skip-tls-verify"):
+            if authority:
+                raise OperatorError("a cluster cannot have both a certificate authority and insecure-skip-tls-verify")
+            self.check_hostname, self.verify_mode = False, ssl.CERT_NONE
+        elif authority:
+            self.load_verify_locations(cadata=authority.decode("ascii", "ignore"))
+        elif not self.cert_store_stats()["x509"]:
+            self.load_default_certs()
+
+    def present(self, certificate_and_key: bytes) -> None:
+        with tempfile.NamedTemporaryFile() as file:  # the only form in which `ssl` takes them
+            file.write(certificate_and_key)
+            file.flush()
+            self.load_cert_chain(file.name, password="")  # or it would ask for one on the terminal
+
+    def wrap_bio(
+        self,
+        incoming: ssl.MemoryBIO,
+        outgoing: ssl.MemoryBIO,
+        server_side: bool = False,
+        server_hostname: str | bytes | None = None,
+        session: ssl.SSLSession | None = None,
+    ) -> ssl.SSLObject:
+        """The name is set here and not on each request, where the SOCKS connector would ignore it."""
+        return super().wrap_bio(incoming, outgoing, server_side, self._server_name or server_hostname, session)
+
+
+class Connector(aiohttp.TCPConnector):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._idle: WeakSet[asyncio.Transport] = WeakSet()
+
+    async def connect(self, *arguments: Any, **options: Any) -> aiohttp.connector.Connection:
+        try:
+            connection = await super().connect(*arguments, **options)
+        except aiohttp.ClientHttpProxyError as error:  # whose text has the proxy's address, with its password
+            raise NotSent(f"the proxy answered {error.status} {error.message}") from None
+        if transport := connection.transport:
+            self._idle.discard(transport)
+            connection.add_callback(lambda: self._idle.add(transport))
+        return connection
+
+    def drop_idle(self) -> None:
+        while self._idle:
+            if not (transport := self._idle.pop()).is_closing():
+                transport.abort()
