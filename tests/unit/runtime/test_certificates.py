@@ -10,6 +10,7 @@ from cryptography import x509
 from addon_operator.errors import InvalidInput
 from addon_operator.runtime.webhooks import certificates
 from addon_operator.runtime.webhooks.certificates import renewed
+from addon_operator.runtime.webhooks.paths import SecretPaths
 from addon_operator.runtime.webhooks.server import Server
 from tests.harness import free_port
 
@@ -56,7 +57,7 @@ def test_what_does_not_fit_is_replaced():
 
 async def test_new_connections_get_the_last_good_certificate(tree):
     old, new = (renewed({}, HOSTS, datetime.now(UTC)) for _ in range(2))
-    server, port = Server(lambda name, spec: ""), free_port()
+    server, port = Server(SecretPaths("", lambda parts: None), lambda name, spec: ""), free_port()
 
     def use(certificate, key):
         server.use(tree.write("tls.crt", certificate["tls.crt"]), tree.write("tls.key", key["tls.key"]))
