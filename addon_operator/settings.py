@@ -209,6 +209,7 @@ class Settings:
 
     helm_history_max: int = _bare("helm-history-max", "10", _count, "Revisions kept of each release; 0 is all.")
     helm_timeout: float = _bare("helm-timeout", "20m", _time_limit, "How long Helm waits for a chart's hook.")
+    use_nelm: bool = _setting(None, "false", _boolean, "Fail modules that need nelm.", "USE_NELM")
     helm_ignore_release: str = _bare("helm-ignore-release", "", str, "A release that is never purged.")
     helm_concurrency: int = _setting(
         "helm-concurrency", "0", _count, "Most helm processes at work at once; 0 follows the CPU and memory limits.")
@@ -272,8 +273,6 @@ def check_for_start(settings: Settings, environ: Mapping[str, str]) -> None:
     for name in _TILLER:
         if environ.get(name):
             raise InvalidInput(name, "Helm 2 and Tiller are not supported; unset it")
-    if environ.get("USE_NELM", "").lower() not in ("", "0", "f", "false"):
-        raise InvalidInput("USE_NELM", "nelm is not supported, releases are made with Helm; unset it")
     if settings.high_availability:
         needed = {"POD": settings.pod, "LISTEN_ADDRESS": settings.listen_address != "0.0.0.0"}
         if missing := [AO + name for name, there in (needed | {"NAMESPACE": settings.namespace}).items() if not there]:

@@ -105,7 +105,7 @@ spec:
                 format: int64
                 type: integer
               phase:
-                description: "Ready, Running, Waiting, Failed or Disabled."
+                description: "Ready, Running, Waiting, Paused, Failed or Disabled."
                 type: string
               revision:
                 description: "The revision of the module's Helm release."
@@ -143,6 +143,9 @@ subjects:
 apiVersion: v1
 kind: ConfigMap
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: "Prune=false,Delete=false"
+    kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     app.kubernetes.io/name: addon-operator
   name: addon-operator

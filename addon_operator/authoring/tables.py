@@ -36,7 +36,7 @@ def status_row(module: Mapping[str, Any]) -> tuple[str, ...]:
 
 def holdup(status: Mapping[str, Any]) -> str:
     """What is wrong with the operator as a whole. Starting is not wrong, however long it takes."""
-    return "" if status["message"] == "the operator is starting" else str(status["message"])
+    return "" if status["reason"] == "Starting" else str(status["message"])
 
 
 def status_summary(status: Mapping[str, Any]) -> str:
@@ -49,7 +49,12 @@ def status_summary(status: Mapping[str, Any]) -> str:
 
 def status_text(status: Mapping[str, Any]) -> str:
     rows = [status_row(module) for module in status["modules"]]
-    return f"{columns([STATUS_HEADINGS, *rows]) if rows else 'There are no modules.'}\n\n{status_summary(status)}"
+    parts = [columns([STATUS_HEADINGS, *rows]) if rows else "There are no modules."]
+    if gone := [(one["name"], one["namespace"], one["message"]) for one in status["gone"]]:
+        parts.append(columns([("RELEASE WITHOUT A MODULE", "NAMESPACE", "MESSAGE"), *gone]))
+    if kept := [(one["kind"], one["namespace"] or "-", one["name"], one["module"]) for one in status["kept"]]:
+        parts.append(columns([("KEPT OBJECT", "NAMESPACE", "NAME", "FROM MODULE"), *kept]))
+    return "\n\n".join([*parts, status_summary(status)])
 
 
 def origins_text(origins: Iterable[Mapping[str, Any]]) -> str:

@@ -99,8 +99,9 @@ def resource_monitor(output: str, debug_socket: str | None) -> None:
 
 @module.command()
 @name_argument
+@click.option("--forget", is_flag=True, help="First drop the values that its hooks have set, and start the hooks anew.")
 @socket_option
-def reconcile(name: str, debug_socket: str | None) -> None:
+def reconcile(name: str, forget: bool, debug_socket: str | None) -> None:
     """Run a module now, and upgrade its release even if nothing changed.
 
     It returns when the run has ended, and exits 1 if that failed.
@@ -109,4 +110,4 @@ def reconcile(name: str, debug_socket: str | None) -> None:
     Example:
       addon-operator module reconcile log-shipper
     """
-    show(operator(debug_socket, timeout=None).post(_route(name, "reconcile")))
+    show(operator(debug_socket, timeout=None).post(_route(name, "reconcile"), forget=forget))

@@ -53,6 +53,7 @@ def _running(debug_socket: str | None, *, offline: bool, needed: bool) -> "Debug
 @click.option("-f", "--values", "files", multiple=True, type=_FILE, help="Override values from a YAML file.")
 @click.option("--diff", is_flag=True, help="Show what would change in the cluster. Needs a running operator.")
 @click.option("--debug", is_flag=True, help="If the output is not valid YAML, show it with the error.")
+@secrets_option
 @_offline_options
 def render(
     name: str,
@@ -60,6 +61,7 @@ def render(
     files: tuple[Path, ...],
     diff: bool,
     debug: bool,
+    show_secrets: bool,
     offline: bool,
     config_map_file: Path | None,
     debug_socket: str | None,
@@ -67,7 +69,8 @@ def render(
 ) -> None:
     """Print a module's manifests. Nothing is changed.
 
-    With a running operator its values are used. Otherwise they come from the files alone, and no hook runs.
+    With a running operator its values are used, and secrets are masked. Otherwise they come from the files alone,
+    and no hook runs.
     Keys are as Helm sees them.
 
     \b
@@ -88,7 +91,7 @@ def render(
         from addon_operator.authoring.debug_client import module_route
 
         body = jsonio.dumps({"files": contents, "sets": list(sets)})
-        show(remote.post(module_route(name, "render"), body, debug=debug, diff=diff))
+        show(remote.post(module_route(name, "render"), body, debug=debug, diff=diff, showSecrets=show_secrets))
         return
 
     import asyncio
@@ -99,9 +102,12 @@ def render(
     from addon_operator.values.overrides import Overrides
 
     settings = settings_from(flags)
-    module, view, enabled = from_files.load(settings, name, config_map_file)
+    loaded = from_files.load(settings, name, config_map_file)
+    assert loaded.module
     try:
-        rendering = render_files(settings, module, view, enabled, Overrides(contents, sets), debug=debug)
+        rendering = render_files(
+            settings, loaded.module, loaded.view, loaded.store.enabled, Overrides(contents, sets), debug=debug
+        )
         show(asyncio.run(rendering).text)
     except HelmFailed as error:
         if debug:
@@ -153,7 +159,7 @@ def values(
         from addon_operator.documents import yamlio
         from addon_operator.offline import values as from_files
 
-        _, view, _ = from_files.load(settings_from(flags), name, config_map_file)
+        view = from_files.load(settings_from(flags), name, config_map_file).view
         assert view.own
         if not explain:
             both = {s.key: s.values if show_secrets else s.masked(s.values) for s in (view.global_section, view.own)}

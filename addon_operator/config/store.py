@@ -18,6 +18,11 @@ from addon_operator.values.sections import CONFIG_MAP, MODULE_CONFIG, SECRET
 
 MODULE_CONFIGS = Resource("addon-operator.io/v1alpha1", "ModuleConfig", "moduleconfigs", True)
 ALLOW_DISABLING = "addon-operator.io/allow-disabling"
+# On the ConfigMap in the operator's own manifests. It holds users' data, which a GitOps tool must not take away.
+AGAINST_PRUNING = {
+    "kustomize.toolkit.fluxcd.io/prune": "disabled",
+    "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+}
 
 
 class Access(Enum):
@@ -51,15 +56,34 @@ class ConfigObjects:
     def has(self, source: str) -> bool:
         return self.access.get(source) is Access.PRESENT
 
+    def with_content(self, earlier: Mapping[str, str]) -> dict[str, str]:
+        """The sources that have content, each with its uid. One that is out of reach counts as it did `earlier`."""
+        now = {
+            CONFIG_MAP: self.sources.config_map and self.config_map["metadata"]["uid"],
+            SECRET: self.sources.secret and self.secret["metadata"]["uid"],
+            MODULE_CONFIG: any(self.sources.module_configs.values()) and "any",
+        }
+        found = {source: uid if self.has(source) else earlier.get(source) for source, uid in now.items()}
+        return {source: str(uid) for source, uid in found.items() if uid}
+
+
+def is_empty_copy(config_map: Json, uid: str | None) -> bool:
+    """Whether the ConfigMap of that uid, which had content, was lost and has come back from the manifests."""
+    metadata = config_map["metadata"]
+    is_ours = AGAINST_PRUNING.keys() <= metadata.get("annotations", {}).keys()
+    return is_ours and not config_map.get("data") and uid not in (None, metadata["uid"])
+
 
 class Store:
     def __init__(self, api: Api, settings: Settings) -> None:
         self._api, self._namespace, self._name = api, settings.namespace, settings.config_map
 
-    async def read(self, last: ConfigObjects) -> ConfigObjects:
+    async def read(self, last: ConfigObjects, had_content: Mapping[str, str]) -> ConfigObjects:
         config_map, (secret_access, secret), (configs_access, configs) = await asyncio.gather(
             self._api.get(CONFIG_MAPS, self._namespace, self._name), self._secret(), self._module_configs()
         )
+        if config_map and is_empty_copy(config_map, had_content.get(CONFIG_MAP)):
+            config_map = None
         access = {
             CONFIG_MAP: Access.PRESENT if config_map else Access.ABSENT,
             SECRET: secret_access,

@@ -5,20 +5,17 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from addon_operator import logs
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.helm.chart.crd_files import Shipped
 from addon_operator.helm.crd_changes import CREATED_BY, applied, migration_for
 from addon_operator.helm.crd_migration import migrate
-from addon_operator.kube.api import Api, ApiError, Query, Resource, retry_on_conflict
+from addon_operator.kube.api import Api, retry_on_conflict
 from addon_operator.kube.discovery import CRDS
 from addon_operator.kube.health import condition_of, is_true
 from addon_operator.settings import Settings
 
 ESTABLISHED_SECONDS = 30
-
-log = logs.logger("crds")
 
 
 @contextmanager
@@ -91,25 +88,7 @@ class Crds:
                 raise OperatorError(f"{item.source}: CRD {item.name} is not established: {names.get('message')}")
             await asyncio.sleep(pause := min(pause * 2, 1))
 
-    async def delete_if_unused(self, name: str) -> None:
-        """Only if we created it, and a listing proves that it has no objects."""
+    async def created_by_us(self, name: str) -> Json:
+        """The live CRD, if this operator created it."""
         live = await self._api.get(CRDS, None, name)
-        if not live or live["metadata"].get("annotations", {}).get(CREATED_BY) != self._creator:
-            return
-        spec = live["spec"]
-        served = sorted((v for v in spec["versions"] if v["served"]), key=lambda version: not version["storage"])
-        if not served:
-            return
-        resource = Resource(
-            f"{spec['group']}/{served[0]['name']}", spec["names"]["kind"], spec["names"]["plural"], False
-        )
-        try:
-            listing = await self._api.single_attempt(30).request("GET", Query(resource).path, params={"limit": "1"})
-        except ApiError as error:
-            log.warn(f"CRD {name} stays, as its objects cannot be listed", error=str(error))
-            return
-        if listing["items"] or listing["metadata"].get("continue"):
-            log.info(f"CRD {name} stays, as it still has objects")
-        else:
-            log.info(f"Deleting CRD {name}, which has no objects")
-            await self._api.delete(CRDS, None, name, preconditions={"uid": live["metadata"]["uid"]})
+        return live if live and live["metadata"].get("annotations", {}).get(CREATED_BY) == self._creator else None

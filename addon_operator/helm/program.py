@@ -25,9 +25,9 @@ log = logs.logger("helm")
 
 
 class HelmFailed(OperatorError):
-    def __init__(self, message: str, stdout: str = "") -> None:
+    def __init__(self, message: str, stdout: str = "", said: str = "") -> None:
         super().__init__(message)
-        self.stdout = stdout
+        self.stdout, self.said = stdout, said or message  # `said` is Helm's own part of the message
 
 
 def find_helm() -> Path:
@@ -152,7 +152,9 @@ class Helm:
                 logs.masked(error_text or warnings).replace("Use --debug flag to render out invalid YAML", "").strip()
             )
             raise HelmFailed(
-                f"helm {arguments[0]}: {cause[:_ERROR_SHOWN] or ended}", stdout.data.decode(errors="replace")
+                f"helm {arguments[0]}: {cause[:_ERROR_SHOWN] or ended}",
+                stdout.data.decode(errors="replace"),
+                cause[:_ERROR_SHOWN],
             )
         if stdout.overflowed:
             raise HelmFailed(f"helm {arguments[0]} printed more than 256 MB")

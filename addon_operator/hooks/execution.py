@@ -50,6 +50,15 @@ class Program:
     env: Mapping[str, str]
     timeout: float | None = None
 
+    def moved(self, old: Path, new: Path) -> "Program":
+        """The same program in another copy of its module's directory."""
+
+        def move(text: str) -> str:
+            return f"{new}{text.removeprefix(str(old))}" if text.startswith(f"{old}/") else text
+
+        env = {name: move(text) for name, text in self.env.items()}
+        return Program(Path(move(str(self.path))), tuple(map(move, self.command)), env, self.timeout)
+
 
 @dataclass(frozen=True)
 class Result:

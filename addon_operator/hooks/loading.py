@@ -1,6 +1,7 @@
 """Asks hook files for their configuration."""
 
 import asyncio
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from addon_operator.hooks.execution import Executor, HookFailed, Program
 _AT_ONCE = 4
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Hook:
     module: str | None  # None for a global hook
     name: str
@@ -25,6 +26,11 @@ class Hook:
     @property
     def path(self) -> Path:
         return self.program.path
+
+
+def in_order(hooks: Iterable[Hook], key: str) -> list[Hook]:
+    """Those that are bound to `key`, such as `beforeHelm`, as they run."""
+    return sorted((hook for hook in hooks if key in hook.config.orders), key=lambda hook: hook.config.orders[key])
 
 
 @dataclass(frozen=True)

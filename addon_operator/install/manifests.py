@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from addon_operator import __version__
+from addon_operator.config.store import AGAINST_PRUNING
 from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json
 
@@ -52,7 +53,7 @@ def manifests(wanted: Installation) -> list[Json]:
             "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": "cluster-admin"},
             "subjects": [account],
         },
-        _object(wanted, "v1", "ConfigMap"),
+        _config_map(wanted),
         *_services(wanted),
         _deployment(wanted),
     ]
@@ -65,6 +66,11 @@ def as_yaml(wanted: Installation) -> str:
 def _object(wanted: Installation, api_version: str, kind: str, name: str = NAME, **fields: Json) -> Json:
     metadata = {"name": name, "namespace": wanted.namespace, "labels": LABELS}
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+
+
+def _config_map(wanted: Installation) -> Json:
+    empty = _object(wanted, "v1", "ConfigMap")
+    return empty | {"metadata": empty["metadata"] | {"annotations": AGAINST_PRUNING}}
 
 
 def _services(wanted: Installation) -> list[Json]:

@@ -67,7 +67,7 @@ spec:
               properties:
                 phase:
                   type: string
-                  description: Ready, Running, Waiting, Failed or Disabled.
+                  description: Ready, Running, Waiting, Paused, Failed or Disabled.
                 message:
                   type: string
                   description: The last error, or why the module is disabled or waiting.

@@ -26,7 +26,7 @@ _NEVER_MODULES = ("__pycache__", "lost+found")
 class Catalog:
     modules: tuple[Module, ...] = ()  # in running order
     global_section: Section = field(default_factory=lambda: Section(GLOBAL))
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[InvalidInput, ...] = ()
     purge_blocker: str | None = None  # why a release without a module may not be taken for abandoned
 
     def find(self, name: str) -> Module:
@@ -59,12 +59,13 @@ class _Scan:
         self.common: list[ValuesFile] = []
         self.found: dict[str, tuple[Module, ValuesFile]] = {}  # with the values.yaml of the directory that holds it
         self.fatal: list[InvalidInput] = []
-        self.warnings: list[str] = []
+        self.warnings: list[InvalidInput] = []
         self.blockers: list[str] = []
 
     def add_directory(self, directory: Path) -> None:
         if not _exists(directory, "modules", is_default=self.settings.modules_dir_is_default):
             self.blockers.append(f"the modules directory {directory} does not exist")
+            self.common.append(ValuesFile(directory / "values.yaml"))
             return
         common = ValuesFile(directory / "values.yaml")
         with collecting(self.fatal):
@@ -80,7 +81,9 @@ class _Scan:
                 self.warnings += warnings
                 continue
             first = self.found[module.name][0]
-            self.warnings.append(f"{folder}: is ignored, because {first.path} is already the module {module.name}")
+            self.warnings.append(
+                InvalidInput(folder, f"is ignored, because {first.path} is already the module {module.name}")
+            )
             if module.name_in_doubt or module.folder_name != first.folder_name:
                 self.blockers.append(f"{first.path} and {folder} both have the name {module.name}")
 
@@ -110,16 +113,16 @@ class _Scan:
         return modules
 
     def _with_common_values(self, module: Module, home: ValuesFile, keys: set[str]) -> Module:
-        layers, flag = module.section.static, None
+        layers, flags = module.section.static, []
         problems = [*module.problems, *home.misspellings(module.key, keys)]
         with collecting(self.fatal):
             layers = home.layers(module.key) + layers
         for common in self.common:
             problems += common.misspellings(module.key + ENABLED, keys)
             with collecting(self.fatal):
-                flag = opinion if (opinion := common.flag(module.key)) is not None else flag
+                flags.append(common.flag(module.key))
         section = replace(module.section, static=layers)
-        return replace(module, section=section, common_flag=flag, problems=tuple(problems))
+        return replace(module, section=section, common_flags=tuple(flags), problems=tuple(problems))
 
     def _folders(self, directory: Path) -> Iterator[Path]:
         for name in sorted(os.listdir(directory)):
@@ -129,9 +132,9 @@ class _Scan:
             if os.path.isdir(path):
                 yield path
             elif os.path.exists(path):
-                self.warnings.append(f"{path}: is ignored, because it is not a directory")
+                self.warnings.append(InvalidInput(path, "is ignored, because it is not a directory"))
             else:
-                self.warnings.append(f"{path}: is ignored, because it is a link that leads nowhere")
+                self.warnings.append(InvalidInput(path, "is ignored, because it is a link that leads nowhere"))
                 # Its target may be on a volume that failed to mount.
                 self.blockers.append(f"{path} is a link that leads nowhere")
 

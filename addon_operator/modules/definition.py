@@ -45,6 +45,9 @@ class Definition:
     wait: bool = False
     timeout: float = 300.0
     rollback: bool = False
+    delete_data: bool = False
+    adopt: bool = False
+    replace_immutable: bool = False
     drift: Literal["ignore", "warn", "correct"] = "ignore"
     drift_ignore: tuple[str, ...] = ()
     confirm_disabling: bool = False
@@ -88,6 +91,9 @@ def parse_definition(data: bytes, source: str) -> Definition:
         wait=release.get("wait", False),
         timeout=timeout or Definition.timeout,
         rollback=release.get("rollback", False),
+        delete_data=release.get("deleteData", False),
+        adopt=release.get("adopt", False),
+        replace_immutable=release.get("replaceImmutable", False),
         drift=release.get("drift", "ignore"),
         drift_ignore=tuple(release.get("driftIgnore", ())),
         confirm_disabling=content.get("disable", {}).get("confirmation", False),

@@ -60,6 +60,11 @@ JSON_SCHEMA: dict[str, Json] = {
             wait=_key("boolean", "The module succeeds only when its workloads are ready.", default=False),
             timeout=_text("How long to wait, such as 90s or 10m.", default="5m"),
             rollback=_key("boolean", "A failed or unready upgrade returns to the last good revision.", default=False),
+            deleteData=_key("boolean", "The module's data is scratch: its claims may be deleted.", default=False),
+            adopt=_key("boolean", "Take over a release, or objects, that someone else has installed.", default=False),
+            replaceImmutable=_key(
+                "boolean", "Delete and make again an object whose immutable field changes.", default=False
+            ),
             drift=_key(
                 "string",
                 "What to do when a field that the chart sets is changed in the cluster.",

@@ -1,23 +1,32 @@
 """Which modules are enabled, and which may be uninstalled. These are decisions only: scripts are run elsewhere."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple
 
 from addon_operator.modules.catalog import Module
+from addon_operator.modules.flags import Flags, Memory, flags_of, is_told_to_go, title
 from addon_operator.modules.names import values_key
 from addon_operator.values.config_layers import SectionConfig
+from addon_operator.values.dynamic import Result
+from addon_operator.values.sections import CONFIG_MAP
+
+_STAYS_FOR_GO = "its release stays, as the Go operator made it"
 
 
 class EnabledState(Enum):
     ENABLED = auto()
-    DISABLED = auto()  # the only standing that ever leads to an uninstall
-    SCRIPT_SAID_NO_ONCE = auto()  # its script said false once, and is asked again when its order is reached
-    DISABLED_KEEP_RELEASE = auto()  # disabled, but its release is left as it is
-    UNDECIDED = auto()  # its script failed, or has not answered yet
+    DISABLED = auto()  # the only state that ever leads to an uninstall
+    SCRIPT_SAID_NO_ONCE = auto()  # it is asked again when the module's order is reached
+    DISABLED_KEEP_RELEASE = auto()
+    SCRIPT_RUNNING = auto()
+    SCRIPT_FAILED = auto()
     INVALID = auto()  # its own files are wrong
     WAITING = auto()  # for valid configuration, or for a requirement that is neither enabled nor disabled
+
+
+UNDECIDED = (EnabledState.SCRIPT_RUNNING, EnabledState.SCRIPT_FAILED)
+IN_DOUBT = (*UNDECIDED, EnabledState.INVALID, EnabledState.WAITING)
 
 
 @dataclass(frozen=True)
@@ -27,12 +36,12 @@ class Enablement:
     explicit: bool = False  # a `false` in config values, which no hook can overrule later
     by_script: bool = False
     warning: str = ""
+    memory: Memory | None = field(default=None, compare=False)  # to be remembered from now on
 
-
-class Flags(NamedTuple):
-    on: bool
-    source: str | None  # the extender that had the last word
-    ask_script: bool
+    @property
+    def held(self) -> bool:
+        """Nothing enables it any more, and nothing says that it should go. It counts as enabled, and acts as paused."""
+        return self.memory is not None and self.memory.held_despite is not None
 
 
 @dataclass(frozen=True)
@@ -48,22 +57,10 @@ class ScriptAnswer:
 class Candidate:
     module: Module
     configured: SectionConfig
-    dynamic_flag: bool | None = None
+    dynamic_flag: Result | None = None
     from_go: bool = False  # it has a release that the Go operator made
-
-
-def by_flags(
-    module: Module, dynamic: bool | None, config: bool | None, extenders: Sequence[str], *, own_flag: bool = True
-) -> Flags:
-    static = module.own_flag if own_flag and module.own_flag is not None else module.common_flag
-    opinions = {"Static": static, "DynamicallyEnabled": dynamic, "KubeConfig": config}
-    flags = Flags(False, None, False)
-    for extender in extenders:
-        if extender == "ScriptEnabled":
-            flags = flags._replace(ask_script=flags.on and module.script is not None)
-        elif (opinion := opinions[extender]) is not None:
-            flags = Flags(opinion, extender, False)
-    return flags
+    installed: bool = False  # and its removal has not begun
+    memory: Memory = field(default_factory=Memory)
 
 
 def before_script(
@@ -74,44 +71,59 @@ def before_script(
 ) -> Enablement:
     """All that does not take the script. If the result is enabled `by_script`, pass it on to `after_script`."""
     module, configured = candidate.module, candidate.configured
-    flags = by_flags(module, candidate.dynamic_flag, configured.enabled, extenders)
+    flags = flags_of(module, candidate.dynamic_flag, configured.flags, extenders)
     warning = ""
     if candidate.from_go and not flags.on:
-        as_go = by_flags(module, candidate.dynamic_flag, configured.enabled, extenders, own_flag=False)
+        as_go = flags_of(module, candidate.dynamic_flag, configured.flags, extenders, own=False)
         if as_go.on:
             flags, warning = as_go, "the flag in its own values.yaml is ignored, as the Go operator made its release"
     if module.problems:
         # With no flag anywhere, the one that enables it may be in the very file that cannot be read.
-        surely_off = not flags.on and flags.source is not None
-        return Enablement(
-            EnabledState.DISABLED_KEEP_RELEASE if surely_off else EnabledState.INVALID,
-            "; ".join(map(str, module.problems)),
-        )
+        surely_off = not flags.on and flags.last_word is not None
+        state = EnabledState.DISABLED_KEEP_RELEASE if surely_off else EnabledState.INVALID
+        return Enablement(state, "; ".join(map(str, module.problems)))
     if not configured.usable:
         surely_off = not flags.on and configured.flag_known
-        return Enablement(
-            EnabledState.DISABLED_KEEP_RELEASE if surely_off else EnabledState.WAITING, configured.problem or ""
-        )
-    if not flags.on:
-        return _switched_off(candidate, flags)
-    return _unmet_requirement(candidate, earlier, kubernetes) or Enablement(
-        EnabledState.ENABLED, by_script=flags.ask_script, warning=warning
-    )
+        state = EnabledState.DISABLED_KEEP_RELEASE if surely_off else EnabledState.WAITING
+        return Enablement(state, configured.problem or "")
+    if flags.last_word and flags.on:
+        memory = Memory(flags.last_word.source)
+        enabled = Enablement(EnabledState.ENABLED, by_script=flags.ask_script, warning=warning, memory=memory)
+    elif (enabled := _not_enabled(candidate, flags)).state is not EnabledState.ENABLED:
+        return enabled
+    return _unmet_requirement(candidate, earlier, kubernetes) or enabled
 
 
-def _switched_off(candidate: Candidate, flags: Flags) -> Enablement:
-    module = candidate.module
+def _not_enabled(candidate: Candidate, flags: Flags) -> Enablement:
+    module, memory, said = candidate.module, candidate.memory, flags.last_word
     flag = f"{module.key}Enabled"
-    if flags.source is None and candidate.from_go and module.key != values_key(module.folder_name):
+    if said is None and candidate.from_go and module.key != values_key(module.folder_name):
         reason = f"module.yaml renames its flag to {flag}, which is not set"
-        return Enablement(
-            EnabledState.DISABLED_KEEP_RELEASE,
-            reason,
-            warning=f"its release stays, as the Go operator made it: {reason}",
-        )
-    where = {"Static": "in values.yaml", "DynamicallyEnabled": "by a global hook", "KubeConfig": "in config values"}
-    reason = f"{flag} is set to false {where[flags.source]}" if flags.source else f"{flag} is not set"
-    return Enablement(EnabledState.DISABLED, reason, explicit=flags.source == "KubeConfig")
+        return Enablement(EnabledState.DISABLED_KEEP_RELEASE, reason, warning=_STAYS_FOR_GO)
+    if candidate.installed and not is_told_to_go(flags, memory):
+        cause = f"{title(memory.enabled_by)} no longer sets {flag}" if memory.enabled_by else f"nothing sets {flag}"
+        where = "the Secret" if CONFIG_MAP in flags.config_falses else "the ConfigMap"
+        way_on = f'to bring it back, set {flag}: "true" in {where}; to uninstall it, set {flag}: "false" there'
+        held = Memory(memory.enabled_by, flags.config_falses)
+        return Enablement(EnabledState.ENABLED, f"held as it is, since {cause}; {way_on}", memory=held)
+    places = {"Static": "in values.yaml", "DynamicallyEnabled": "by a global hook", "KubeConfig": "in config values"}
+    reason = f"{flag} is set to false {places[said.extender]}" if said else f"{flag} is not set"
+    return Enablement(EnabledState.DISABLED, reason, explicit=said is not None and said.extender == "KubeConfig")
+
+
+def when_gone(candidate: Candidate, obstacle: str) -> Enablement:
+    """Whether what a module has left may be purged. `obstacle` is a reason not to that lies outside the module."""
+    configured, flag = candidate.configured, f"{candidate.module.key}Enabled"
+    if not obstacle and configured.enabled is not False:
+        if configured.enabled:
+            obstacle = f"config values still enable it; set {flag} to false, or remove that"
+        elif not configured.flag_known or (configured.problem and not configured.usable):
+            obstacle = configured.problem or ""
+        elif configured.maintenance or candidate.memory.held_despite is not None:
+            obstacle = f"it is paused; set {flag} to false in config values to purge it"
+    if obstacle:
+        return Enablement(EnabledState.DISABLED_KEEP_RELEASE, obstacle)
+    return Enablement(EnabledState.DISABLED, "the module is gone", explicit=True)
 
 
 def _unmet_requirement(
@@ -156,16 +168,16 @@ def _follow(required: Enablement, needs: str, from_go: bool) -> Enablement:
         return Enablement(
             EnabledState.DISABLED_KEEP_RELEASE,
             reason,
-            warning=f"its release stays, as the Go operator made it: {reason}",
+            warning=_STAYS_FOR_GO,
         )
     return Enablement(EnabledState.DISABLED, reason, explicit=required.explicit)
 
 
 def after_script(enablement: Enablement, said: ScriptAnswer | None) -> Enablement:
     if said is None:
-        return Enablement(EnabledState.UNDECIDED, "its enabled script is running", by_script=True)
+        return Enablement(EnabledState.SCRIPT_RUNNING, "its enabled script is running", by_script=True)
     if said.enabled is None:
-        return Enablement(EnabledState.UNDECIDED, said.reason, by_script=True)
+        return Enablement(EnabledState.SCRIPT_FAILED, said.reason, by_script=True)
     if said.enabled:
         return enablement
     reason = f"its enabled script said false: {said.reason}".removesuffix(": ")
@@ -174,5 +186,4 @@ def after_script(enablement: Enablement, said: ScriptAnswer | None) -> Enablemen
 
 def counts_as_enabled(enablement: Enablement, present: bool) -> bool:
     """A module in doubt that is still installed stays in `enabledModules`, so that others do not react to a fault."""
-    in_doubt = enablement.state in (EnabledState.UNDECIDED, EnabledState.INVALID, EnabledState.WAITING)
-    return enablement.state is EnabledState.ENABLED or (in_doubt and present)
+    return enablement.state is EnabledState.ENABLED or (enablement.state in IN_DOUBT and present)

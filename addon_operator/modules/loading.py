@@ -13,6 +13,7 @@ from addon_operator.modules.charts import FoundChart, own_chart, third_party_cha
 from addon_operator.modules.definition import Definition, InvalidDefinition, parse_definition
 from addon_operator.modules.files import read, read_optional, read_schemas
 from addon_operator.modules.names import check_name, split_folder, values_key
+from addon_operator.modules.revisions import Revision
 from addon_operator.modules.static_values import ValuesFile, read_values_file
 from addon_operator.settings import Settings
 from addon_operator.values.keys import ENABLED, GLOBAL
@@ -31,20 +32,23 @@ class Module:
     folder_name: str  # the name that the directory alone gives, as the Go operator knows the module
     definition: Definition = field(default_factory=Definition)
     section: Section = field(default_factory=lambda: Section(""))
-    common_flag: bool | None = None
+    common_flags: tuple[bool | None, ...] = ()  # one for each modules directory
     own_flag: bool | None = None
     script: Path | None = None
     chart: Path | None = None  # a directory or a .tgz
     version: str | None = None
     problems: tuple[InvalidInput, ...] = ()  # any of them makes the module invalid
     name_in_doubt: bool = False  # its release may go by another name
+    origin: Path = Path()  # as it was found, with links left as they are
+    revision: Revision | None = None  # in a running operator
+    gone: bool = False  # it has no files, and stands for what an earlier module of its name has left
 
     def definition_problem(self, path: Steps, problem: str) -> InvalidInput:
         """An error about a key of module.yaml, with its line."""
         return _definition_problem(self.path, path, problem)
 
 
-def load_module(directory: Path, settings: Settings) -> tuple[Module, list[str]]:
+def load_module(directory: Path, settings: Settings) -> tuple[Module, list[InvalidInput]]:
     """The module as its own files have it, and warnings. The caller adds what the modules directories say."""
     path = Path(os.path.realpath(directory))
     prefix, folder_name = split_folder(directory.name.encode(errors="replace").decode())
@@ -81,7 +85,7 @@ def load_module(directory: Path, settings: Settings) -> tuple[Module, list[str]]
     problems += values.misspellings(key, exempt={name, *chart.subcharts}) + values.misspellings(key + ENABLED)
     warnings = list(_ignored_files(path))
     if key not in values.content and name in values.content and name not in chart.subcharts:
-        warnings.append(f"{values.path}: only Helm sees the key {name}; the module's section is {key}")
+        warnings.append(InvalidInput(values.path, f"only Helm sees the key {name}; the module's section is {key}"))
 
     script = path / "enabled"
     module = Module(
@@ -101,6 +105,7 @@ def load_module(directory: Path, settings: Settings) -> tuple[Module, list[str]]
         version=chart.version,
         problems=tuple(problems),
         name_in_doubt=name_in_doubt,
+        origin=directory,
     )
     return module, warnings
 
@@ -137,10 +142,10 @@ def _is_executable(file: Path) -> bool:
     return os.path.isfile(file) and bool(file.stat().st_mode & 0o111)
 
 
-def _ignored_files(path: Path) -> Iterator[str]:
+def _ignored_files(path: Path) -> Iterator[InvalidInput]:
     script = path / "enabled"
     if os.path.lexists(script) and not _is_executable(script):
-        yield f"{script}: is ignored, because it is not an executable file; run chmod +x on it"
+        yield InvalidInput(script, "is ignored, because it is not an executable file; run chmod +x on it")
     for stem in _YAML_FILES:
         if os.path.exists(f"{path}/{stem}.yml") and not os.path.exists(f"{path}/{stem}.yaml"):
-            yield f"{path}/{stem}.yml: is ignored; rename it to end in .yaml"
+            yield InvalidInput(f"{path}/{stem}.yml", "is ignored; rename it to end in .yaml")

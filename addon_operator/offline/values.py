@@ -1,15 +1,18 @@
-"""A module's values from the files alone, with no cluster and no hooks."""
+"""A module's values from the files alone, layered and validated by the operator's own code."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from addon_operator.documents import yamlio
 from addon_operator.errors import InvalidInput, InvalidInputs, OperatorError
 from addon_operator.modules.catalog import Catalog, Module, discover
-from addon_operator.modules.enabling import by_flags
+from addon_operator.modules.flags import flags_of
 from addon_operator.settings import Settings
-from addon_operator.values.config_layers import Sources, resolve
-from addon_operator.values.sections import Section
+from addon_operator.values.config_layers import SectionConfig, Sources, resolve, route_config_patch
+from addon_operator.values.keys import GLOBAL
+from addon_operator.values.patches import Operation
+from addon_operator.values.sections import SECRET
+from addon_operator.values.store import ValuesStore
 from addon_operator.values.view import ValuesView
 
 NAMESPACE = "default"
@@ -23,34 +26,52 @@ def read_config_map(file: Path) -> dict[str, str]:
     return {key: value if isinstance(value, str) else yamlio.dump(value) for key, value in data.items()}
 
 
-def load(settings: Settings, name: str, config_map_file: Path | None) -> tuple[Module, ValuesView, list[str]]:
-    """The module of that name, and its `view_of`."""
+def load(settings: Settings, name: str, config_map_file: Path | None) -> "OfflineValues":
     catalog = discover(settings)
-    module = catalog.find(name)
-    return module, *view_of(settings, catalog, module, read_config_map(config_map_file) if config_map_file else {})
-
-
-def view_of(
-    settings: Settings, catalog: Catalog, module: Module, config_map: Mapping[str, str]
-) -> tuple[ValuesView, list[str]]:
-    """The module's values, and the modules that flags enable. The module itself counts as enabled."""
-    if module.problems:
-        raise InvalidInputs(list(module.problems))
-    sections = {"global": catalog.global_section} | {m.name: m.section for m in catalog.modules}
-    configured = resolve(Sources(config_map, {}, {}), sections, {}).sections
-    for name in ("global", module.name):
-        if problem := configured[name].problem:
-            raise OperatorError(problem)
-    enabled = [
-        m
-        for m in catalog.modules
-        if m is module or by_flags(m, None, configured[m.name].enabled, settings.extenders).on
-    ]
-    namespaces = {m.name: m.definition.namespace or settings.namespace or NAMESPACE for m in enabled}
-    view = ValuesView(
-        catalog.global_section.with_config(configured["global"].layers),
-        module.section.with_config(configured[module.name].layers),
-        Section("public"),
-        namespaces if any(m.definition.namespace for m in catalog.modules) else None,
+    return OfflineValues(
+        settings, catalog, catalog.find(name), read_config_map(config_map_file) if config_map_file else {}
     )
-    return view, [m.name for m in enabled]
+
+
+class OfflineValues:
+    """Of one module, which counts as enabled along with those that flags enable; or, with none, of the global hooks."""
+
+    def __init__(
+        self, settings: Settings, catalog: Catalog, module: Module | None, config_map: Mapping[str, str]
+    ) -> None:
+        if module and module.problems:
+            raise InvalidInputs(list(module.problems))
+        self.module, self.name, self.store = module, module.name if module else GLOBAL, ValuesStore()
+        self.store.take_sections({GLOBAL: catalog.global_section} | {m.name: m.section for m in catalog.modules})
+        self.sources = Sources()
+        configured = self.use(Sources(config_map))
+        for m in catalog.modules if module else ():
+            if m.name == self.name or flags_of(m, None, configured[m.name].flags, settings.extenders).on:
+                self.store.enabled.append(m.name)
+        if any(m.definition.namespace for m in catalog.modules):
+            own = settings.namespace or NAMESPACE
+            self.store.namespaces = {m.name: m.definition.namespace or own for m in catalog.modules}
+
+    @property
+    def view(self) -> ValuesView:
+        return self.store.view(self.module.name if self.module else None)
+
+    def use(self, sources: Sources) -> dict[str, SectionConfig]:
+        """Raises, and changes nothing, if the global config values or the module's are invalid."""
+        configured, shown = resolve(sources, self.store.sections, {}).sections, dict.fromkeys([GLOBAL, self.name])
+        if problems := [problem for name in shown if (problem := configured[name].problem)]:
+            raise OperatorError("; ".join(problems))
+        for name in shown:
+            self.store.put(name, self.store.sections[name].with_config(configured[name].layers))
+        self.sources = sources
+        return configured
+
+    def patch_config(self, operations: Sequence[Operation], hook: str) -> None:
+        section = self.store.sections[self.name]
+        config_map, secret = dict(self.sources.config_map), dict(self.sources.secret)
+        for source, content in route_config_patch(self.sources, self.name, section, operations, hook).items():
+            if source == SECRET:
+                secret[section.key] = yamlio.dump(content).encode()
+            else:
+                config_map[section.key] = yamlio.dump(content)
+        self.use(Sources(config_map, {}, secret))

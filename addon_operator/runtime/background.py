@@ -74,3 +74,23 @@ async def first_of(*activities: Awaitable[object]) -> None:
     for task in tasks:
         if not task.cancelled():
             task.result()
+
+
+class Changes:
+    """Tells its listeners whenever something that a status shows may have changed."""
+
+    def __init__(self) -> None:
+        self.listeners: list[Callable[[], None]] = []
+
+    def __call__(self) -> None:
+        for listener in self.listeners:
+            listener()
+
+    async def until(self, condition: Callable[[], bool]) -> None:
+        news = asyncio.Event()
+        self.listeners.append(news.set)
+        try:
+            while not condition():
+                await wait_and_clear(news)
+        finally:
+            self.listeners.remove(news.set)

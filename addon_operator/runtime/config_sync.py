@@ -1,7 +1,7 @@
 """Keeps config values in step with the cluster, and stores hooks' config patches there."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from addon_operator import logs
@@ -9,15 +9,18 @@ from addon_operator.config.store import MODULE_CONFIGS, Access, ConfigObjects, S
 from addon_operator.config.watch import watch
 from addon_operator.documents.jsonio import Json, same
 from addon_operator.errors import OperatorError
-from addon_operator.kube.api import ApiError, Resource, retry_on_conflict
+from addon_operator.kube.api import Api, ApiError, Resource, retry_on_conflict
 from addon_operator.kube.bursts import Burst
 from addon_operator.kube.discovery import CONFIG_MAPS, SECRETS
-from addon_operator.runtime.background import wait_and_clear
-from addon_operator.runtime.services import Services
-from addon_operator.values.config_layers import SectionConfig, resolve, route_config_patch
+from addon_operator.runtime.background import Background, wait_and_clear
+from addon_operator.runtime.saving import Saver
+from addon_operator.runtime.telemetry.metrics import Metrics
+from addon_operator.settings import Settings
+from addon_operator.values.config_layers import Resolved, SectionConfig, resolve, route_config_patch
 from addon_operator.values.keys import GLOBAL
 from addon_operator.values.patches import Operation
-from addon_operator.values.sections import CONFIG_MAP, MODULE_CONFIG, SECRET
+from addon_operator.values.sections import CONFIG_MAP, MODULE_CONFIG, SECRET, Section
+from addon_operator.values.store import ValuesStore
 
 # kopf reports no deletion that it missed, and no CRD that appears.
 READ_EVERY_SECONDS = 15
@@ -28,13 +31,23 @@ log = logs.logger("config")
 
 
 class ConfigSync:
-    """`edited` is told of users' edits, with the sections whose config values or maintenance changed."""
+    """`edited` is told of users' edits, with the sections whose config values, maintenance or confirmation changed."""
 
-    def __init__(self, services: Services, edited: Callable[[set[str]], None], read: Callable[[], None]) -> None:
-        self.store, self.stored = Store(services.api, services.settings), ConfigObjects()
+    def __init__(
+        self,
+        api: Api,
+        settings: Settings,
+        values: ValuesStore,
+        saver: Saver,
+        metrics: Metrics,
+        changed: Callable[[], None],
+    ) -> None:
+        self.store, self.stored = Store(api, settings), ConfigObjects()
         self.sections: dict[str, SectionConfig] = {}
+        self.edited: Callable[[set[str]], None] = lambda sections: None
         self.log_events = False
-        self._services, self._edited, self._read = services, edited, read
+        self._api, self._settings, self._values = api, settings, values
+        self._saver, self._metrics, self._changed = saver, metrics, changed
         self._turn, self._signal = asyncio.Lock(), asyncio.Event()
         self._warnings: set[str] = set()
         self._watched: tuple[Resource, ...] = ()
@@ -43,10 +56,15 @@ class ConfigSync:
     @property
     def obstacle(self) -> str:
         """Why nothing may run yet."""
-        settings = self._services.settings
-        if self.stored.config_map is None:
-            name = f"{settings.namespace}/{settings.config_map}"
-            return f"ConfigMap {name} is missing although releases exist; nothing changes until it is back"
+        name, stored = f"{self._settings.namespace}/{self._settings.config_map}", self.stored
+        had_content, way_on = self._saver[GLOBAL].sources, "nothing changes until it is back, if only empty"
+        if stored.config_map is None:
+            copy = "; an empty one from the operator's manifests does not count until it is given any key"
+            return f"ConfigMap {name} is missing although it was in use; nothing changes until it is back{copy}"
+        if SECRET in had_content and stored.secret is None:
+            return f"Secret {name} had config values, and is missing or forbidden; {way_on}"
+        if MODULE_CONFIG in had_content and not (stored.has(MODULE_CONFIG) or stored.orphaned_specs):
+            return f"ModuleConfigs had config values, and their CRD is missing or forbidden; {way_on}"
         if not self.sections[GLOBAL].usable:
             return f"nothing runs until global config values are valid: {self.sections[GLOBAL].problem}"
         return ""
@@ -57,18 +75,30 @@ class ConfigSync:
     async def refresh(self) -> bool:
         """Whether anything was edited."""
         async with self._turn:
-            return await self._take(await self.store.read(self.stored))
+            return await self._take(await self._read())
 
-    async def reconsider(self) -> None:
-        """The modules have changed, so check what was last read against them."""
+    async def take_sections(self, sections: Mapping[str, Section], along_with: Callable[[], None]) -> None:
+        """Checks config values against the sections of another catalog, and then swaps them in at once."""
         async with self._turn:
-            await self._take(self.stored, by_user=False)
+            stored = self.stored if self.sections else await self._read()
+            known = self._values.sections
+            successors = {
+                name: new.with_config(known[name].config) if name in known else new for name, new in sections.items()
+            }
+            resolved = await asyncio.to_thread(resolve, stored.sources, successors, self.sections)
+            self._values.take_sections(sections)
+            self._put(stored, resolved)
+            along_with()
+            self._changed()
 
-    async def follow(self, restore_signal_handlers: Callable[[], None]) -> None:
+    async def _read(self) -> ConfigObjects:
+        return await self.store.read(self.stored, self._saver[GLOBAL].sources)
+
+    async def follow(self, background: Background, restore_signal_handlers: Callable[[], None]) -> None:
         """A lone edit is read at once. While edits keep coming, ever more of them are taken together."""
         storm = Burst(_STORM_PAUSES, _CALM_SECONDS)
         while True:
-            await self._watch_what_exists(restore_signal_handlers)
+            await self._watch_what_exists(background, restore_signal_handlers)
             await wait_and_clear(self._signal, READ_EVERY_SECONDS)
             if self.log_events:
                 log.info("Reading the sources of config values")
@@ -81,8 +111,7 @@ class ConfigSync:
                 await asyncio.sleep(storm.next_pause())
                 storm.ended()
 
-    async def _watch_what_exists(self, restore_signal_handlers: Callable[[], None]) -> None:
-        services = self._services
+    async def _watch_what_exists(self, background: Background, restore_signal_handlers: Callable[[], None]) -> None:
         secrets = (SECRETS,) if self.stored.access[SECRET] is not Access.FORBIDDEN else ()
         wanted = (CONFIG_MAPS, *secrets, *((MODULE_CONFIGS,) if self.stored.has(MODULE_CONFIG) else ()))
         if wanted == self._watched:
@@ -91,16 +120,16 @@ class ConfigSync:
             self._watch.cancel()
             await asyncio.wait([self._watch])
         self._watched = wanted
-        self._watch = services.background.keep(
+        self._watch = background.keep(
             "Watching config values",
-            lambda: watch(services.api.credentials, services.settings, wanted, self.poke, restore_signal_handlers),
+            lambda: watch(self._api.credentials, self._settings, wanted, self.poke, restore_signal_handlers),
         )
 
     async def patch(self, name: str, operations: Sequence[Operation], hook: str) -> bool:
         """Apply it to what the cluster holds now. Returns whether the resulting values changed."""
-        values = self._services.values
+        values = self._values
         async with self._turn:
-            await self._take(await self.store.read(self.stored))
+            await self._take(await self._read())
             before = values.sections[name].values
             try:
                 await retry_on_conflict(lambda: self._try_patch(name, operations, hook))
@@ -109,13 +138,13 @@ class ConfigSync:
             return not same(before, values.sections[name].values)
 
     async def _try_patch(self, name: str, operations: Sequence[Operation], hook: str) -> None:
-        changes = route_config_patch(self.stored.sources, name, self._services.values.sections[name], operations, hook)
+        changes = route_config_patch(self.stored.sources, name, self._values.sections[name], operations, hook)
         try:
             await self._write(name, changes, hook)
         except ApiError as error:
             if error.status != 409:
                 raise
-            await self._take(await self.store.read(self.stored))
+            await self._take(await self._read())
             # A write whose reply got lost is sent again and conflicts with itself. It must not be applied twice.
             held = {layer.source: layer.content for layer in self.sections[name].layers}
             written = [same(held.get(source, {}), content) for source, content in changes.items()]
@@ -125,7 +154,7 @@ class ConfigSync:
                 raise OperatorError(f"config patch of {hook} cannot be stored: {error}") from None
 
     async def _write(self, name: str, changes: dict[str, dict[str, Json]], hook: str) -> None:
-        key, stored = self._services.values.sections[name].key, self.stored
+        key, stored = self._values.sections[name].key, self.stored
         if changes and not stored.has(CONFIG_MAP):
             raise OperatorError(f"config patch of {hook} cannot be stored: the ConfigMap is missing")
         # The Secret first: a value that moves there is never nowhere.
@@ -134,13 +163,23 @@ class ConfigSync:
         await self._take(stored, by_user=False)
 
     async def _take(self, stored: ConfigObjects, *, by_user: bool = True) -> bool:
-        values = self._services.values
-        resolved = await asyncio.to_thread(resolve, stored.sources, dict(values.sections), self.sections)
+        resolved = await asyncio.to_thread(resolve, stored.sources, dict(self._values.sections), self.sections)
+        edited, touched = self._put(stored, resolved)
+        if edited and by_user:
+            self.edited(touched)
+        self._changed()
+        return edited
+
+    def _put(self, stored: ConfigObjects, resolved: Resolved) -> tuple[bool, set[str]]:
+        """Whether anything was edited, and the sections whose modules that concerns."""
+        values, had_content = self._values, self._saver[GLOBAL].sources
         self._warn([*resolved.warnings, *self._about_access(stored)])
+        if (has_content := stored.with_content(had_content)) != had_content:
+            self._saver.update(GLOBAL, sources=has_content)
         edited = stored.allowed_to_disable != self.stored.allowed_to_disable
-        touched = set()
+        touched = stored.allowed_to_disable - self.stored.allowed_to_disable
         for name, configured in resolved.sections.items():
-            if (section := values.sections.get(name)) is None:  # a reload has removed it meanwhile
+            if (section := values.sections.get(name)) is None:  # its module was purged meanwhile
                 continue
             last = self.sections.get(name)
             values.put(name, section.with_config(configured.layers))
@@ -152,20 +191,17 @@ class ConfigSync:
             remains = last and last.maintenance == configured.maintenance
             if not (remains and same(section.config_values, values.sections[name].config_values)):
                 touched.add(name)
-        is_first, self.stored, self.sections = not self.sections, stored, resolved.sections
-        if edited and by_user and not is_first:
-            self._edited(touched)
-        self._read()
-        return edited
+        self.stored, self.sections = stored, resolved.sections
+        return edited, touched
 
     def _report(self, name: str, configured: SectionConfig) -> None:
-        self._services.metrics.count("config_values_errors_total")
+        self._metrics.count("config_values_errors_total")
         outcome = "the last good ones stay in force" if configured.usable else "it waits until they are mended"
         module = None if name == GLOBAL else name
         log.error(f"Config values of {name} are invalid; {outcome}", module=module, error=configured.problem)
 
     def _about_access(self, stored: ConfigObjects) -> list[str]:
-        name = self._services.settings.config_map
+        name = self._settings.config_map
         kept = {CONFIG_MAP: stored.config_map, SECRET: stored.secret, MODULE_CONFIG: stored.orphaned_specs}
         titles = {CONFIG_MAP: f"ConfigMap {name}", SECRET: f"Secret {name}", MODULE_CONFIG: "ModuleConfig"}
         warnings = []
@@ -187,9 +223,9 @@ class ConfigSync:
 
         A fault that another source has already is not held against it.
         """
-        if name not in self.sections:
+        if name not in self.sections or name not in self._values.sections:
             return None
-        sources, sections = self.stored.sources, {name: self._services.values.sections[name]}
+        sources, sections = self.stored.sources, {name: self._values.sections[name]}
         proposed = replace(sources, module_configs={name: spec})
         problem = resolve(proposed, sections, {}).sections[name].problem or ""
         return problem if problem != self.sections[name].problem or MODULE_CONFIG in problem else ""

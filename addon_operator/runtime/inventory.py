@@ -1,121 +1,82 @@
-"""Which releases are ours, which module each belongs to, and purging those that belong to none."""
+"""Which releases are ours, and which module each belongs to."""
 
-import asyncio
-from collections.abc import Callable, Collection
-from functools import partial
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from addon_operator import logs
-from addon_operator.config.store import ALLOW_DISABLING
-from addon_operator.errors import describe
-from addon_operator.helm.release.records import CONFIRM_DISABLING, TAKEN_OVER, Record
+from addon_operator.config.saved import Saved
+from addon_operator.helm.release.ownership import Assignment, assign, gone_modules
+from addon_operator.helm.release.records import TAKEN_OVER, Record, Records
+from addon_operator.helm.release.state import Release
 from addon_operator.helm.render.inputs import ReleaseKey
+from addon_operator.kube.mirror import Mirror
+from addon_operator.kube.watches import Watches
 from addon_operator.modules.catalog import Catalog, Module
-from addon_operator.runtime.services import Services
-
-PURGE_PATIENCE_SECONDS = 30  # then modules start, although an uninstall is still waiting for its chart's hooks
 
 log = logs.logger("releases")
 
 
 class Inventory:
-    def __init__(self, services: Services, allowed_to_disable: Callable[[], Collection[str]]) -> None:
-        self.releases: dict[ReleaseKey, Record] = {}  # the last revision of each
-        self._services, self._allowed_to_disable = services, allowed_to_disable
-        self._places: dict[str, ReleaseKey] = {}
-        self._former_places: dict[str, list[ReleaseKey]] = {}
-        self._abandoned: dict[ReleaseKey, str] = {}  # with the last reason to spare it
-        self._purge_blocker: str | None = None
+    def __init__(self, records: Records, watches: Watches, changed: Callable[[], None]) -> None:
+        self._records, self._watches, self._changed = records, watches, changed
+        self._releases: dict[ReleaseKey, Release] = {}
+        self._assigned: Mapping[str, Assignment] = {}
+        self._mirrors: dict[str, Mirror] = {}  # of the records in each namespace
+        self._surveyed = False
+
+    @property
+    def has_releases(self) -> bool:
+        return any(release.is_ours for release in self._releases.values())
 
     async def survey(self, catalog: Catalog) -> None:
-        own = self._services.settings.namespace
-        namespaces = {module.definition.namespace or own for module in catalog.modules}
-        self.releases, refusal = await self._services.releases.records.survey(namespaces)
-        if refusal and not self._places:
+        """Adds the releases that are new to it. The others' modules may be at work on them, and know better."""
+        own = self._records.owner[0]
+        histories, refusal = await self._records.survey({m.definition.namespace or own for m in catalog.modules})
+        if refusal and not self._surveyed:
             log.warn("Releases are looked for only in the modules' own namespaces", error=str(refusal))
-        names = {module.name for module in catalog.modules}
-        self._places = {module.name: self._choose_place(module, names) for module in catalog.modules}
-        self._former_places, self._abandoned, self._purge_blocker = {}, {}, catalog.purge_blocker
-        for place in sorted(self.releases.keys() - {*self._places.values()}, key=lambda p: p.name, reverse=True):
-            if place.name in names:
-                self._former_places.setdefault(place.name, []).append(place)
-            else:
-                self._abandoned[place] = ""
+        self._surveyed = True
+        unreleased: dict[ReleaseKey, list[Record]] = {ReleaseKey(own, module.name): [] for module in catalog.modules}
+        for key, history in (unreleased | histories).items():
+            self._releases.setdefault(key, Release(self._records, key, history))
 
-    def _choose_place(self, module: Module, names: set[str]) -> ReleaseKey:
-        """The Go operator ignores module.yaml, so what it says must not move a release that the Go operator made."""
-        own = self._services.settings.namespace
-        wanted = ReleaseKey(module.definition.namespace or own, module.name)
-        for name in (module.name, *({module.folder_name} - names)):
-            if (record := self.releases.get(ReleaseKey(own, name))) and record.from_go:
-                if record.place != wanted:
-                    stays = f"Release {record.place} stays where the Go operator made it, and not at {wanted}"
-                    log.warn(f"{stays}; to move it, remove its label {TAKEN_OVER} and restart", module=module.name)
-                return record.place
-        return wanted
+    def gone_from(self, catalog: Catalog, known: Collection[str], saved: Mapping[str, Saved]) -> list[Module]:
+        """Stand-ins for the modules that are not in the catalog, and have run or have a release."""
+        keys = {name: state.key for name, state in saved.items() if state.has_started}
+        return gone_modules(catalog.modules, self._ours(), dict.fromkeys(known, "") | keys, self._records.owner[0])
 
-    def place_of(self, module: str) -> ReleaseKey:
-        return self._places[module]
+    def take(self, modules: Sequence[Module]) -> None:
+        self._assigned = assign(modules, self._ours(), self._records.owner[0])
+        for module in modules:
+            if (key := self._assigned[module.name].key) != (wanted := self._assigned[module.name].wanted):
+                stays = f"Release {key} stays where the Go operator made it, and not at {wanted}"
+                log.warn(f"{stays}; to move it, remove its label {TAKEN_OVER} and restart", module=module.name)
 
-    def former_places(self, module: str) -> list[ReleaseKey]:
-        return [place for place in self._former_places.get(module, ()) if place in self.releases]
+    def _ours(self) -> dict[ReleaseKey, Release]:
+        return {key: release for key, release in self._releases.items() if release.is_ours}
 
-    def records_of(self, module: str) -> list[Record]:
-        places = [*self.former_places(module), self._places[module]]
-        return [self.releases[place] for place in places if place in self.releases]
+    def release_of(self, module: str) -> Release:
+        """Where the module's release belongs. It may not exist yet, or be someone else's."""
+        key = self._assigned[module].key
+        return self._releases.setdefault(key, Release(self._records, key))
 
-    def note(self, place: ReleaseKey, latest: Record | None) -> None:
-        if latest and self._services.releases.records.is_ours(latest):
-            self.releases[place] = latest
-        else:
-            self.releases.pop(place, None)
+    def former_releases(self, module: str) -> list[Release]:
+        """Those in other namespaces, which have yet to be uninstalled."""
+        return [release for key in self._assigned[module].former if (release := self._releases[key]).is_ours]
 
-    def confirmation_missing(self, name: str, records: Collection[Record], *, asked_for: bool = False) -> str:
-        """Why these releases may not be uninstalled, or nothing. `asked_for` is what module.yaml says now."""
-        needed = asked_for or any(record.labels.get(CONFIRM_DISABLING) == "true" for record in records)
-        if not needed or name in self._allowed_to_disable():
-            return ""
-        return f"uninstalling it needs confirmation: add {name} to the ConfigMap's annotation {ALLOW_DISABLING}"
+    def releases_of(self, module: str) -> list[Release]:
+        """All that exist and are ours."""
+        return [release for release in (*self.former_releases(module), self.release_of(module)) if release.is_ours]
 
-    async def history(self, place: ReleaseKey) -> list[Record]:
-        """As the cluster has it now; empty unless the release is ours."""
-        history = await self._services.releases.records.history(place)
-        self.note(place, history[-1] if history else None)
-        return history if place in self.releases else []
-
-    async def uninstall(self, place: ReleaseKey) -> None:
-        if history := await self.history(place):
-            await self._services.releases.uninstall(history)
-            self.note(place, None)
-
-    async def purge(self) -> None:
-        doomed = []
-        for place, told in list(self._abandoned.items()):
-            if reason := self._why_spared(place):
-                if reason != told:
-                    log.warn(f"Release {place} has no module, but stays: {reason}")
-                self._abandoned[place] = reason
-            else:
-                doomed.append(place)
-                del self._abandoned[place]
-        if doomed:
-            with self._services.timeline.span(None, "helm", "purge"):
-                purging = self._services.background.keep("Purging", lambda: self._purge(doomed))
-                await asyncio.wait([purging], timeout=PURGE_PATIENCE_SECONDS)
-
-    def _why_spared(self, place: ReleaseKey) -> str:
-        if place.name == self._services.settings.helm_ignore_release:
-            return "--helm-ignore-release names it"
-        return self._purge_blocker or self.confirmation_missing(place.name, [self.releases[place]])
-
-    async def _purge(self, places: list[ReleaseKey]) -> None:
-        for place in places:
-            log.info(f"Purging release {place}, which has no module")
-            try:
-                await self.uninstall(place)
-            except Exception as error:
-                log.error(f"Release {place} could not be purged; trying again", error=describe(error))
-                self._services.background.keep(f"Purging release {place}", partial(self._purge_again, place))
-
-    async def _purge_again(self, place: ReleaseKey) -> None:
-        if place not in self._places.values():  # a reload may have brought its module back
-            await self.uninstall(place)
+    def revision_of(self, module: str, *, frozen: bool) -> int | None:
+        """The one that Helm has. Plain `helm` can make it at any time, so it comes from a watch."""
+        if not (releases := self.releases_of(module)):
+            return None
+        key, read = releases[-1].key, releases[-1].history[-1]
+        if key.namespace not in self._mirrors:
+            query = self._records.query(key.namespace, "")
+            self._mirrors[key.namespace] = Mirror(self._watches, query, lambda _: self._changed(), Record.of)
+        mirror, revision = self._mirrors[key.namespace], read.revision
+        if frozen and mirror.complete:
+            return max((record.revision for record in mirror.objects.values() if record.release == key), default=None)
+        while (key.namespace, f"sh.helm.release.v1.{key.name}.v{revision + 1}") in mirror.objects:
+            revision += 1
+        return revision

@@ -113,7 +113,7 @@ async def _operate(
         AsyncExitStack() as stack,
     ):
         operator = public.operator = Operator(services)
-        operator.listeners.append(lambda: election.announce_ready(operator.converger.ready))
+        operator.changed.listeners.append(lambda: election.announce_ready(operator.converger.ready))
         debug = partial(Debug, operator, Parameters(settings, operator.config))
         await stack.enter_async_context(_debug_socket(settings, debug(private=True).app()))
         if address := settings.debug_http_address:

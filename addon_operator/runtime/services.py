@@ -1,4 +1,4 @@
-"""What every part of the running operator draws on."""
+"""Opens the clients, programs and stores that operator.py hands to the other parts."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -8,8 +8,8 @@ from addon_operator import logs
 from addon_operator.filters.pool import Filters
 from addon_operator.helm.crds import Crds
 from addon_operator.helm.program import Gate, Helm
-from addon_operator.helm.release.reconcile import Releases
 from addon_operator.helm.release.records import Records
+from addon_operator.helm.release.releases import Releases
 from addon_operator.helm.render.renderer import Renderer
 from addon_operator.hooks.execution import Executor
 from addon_operator.hooks.loading import Loader

@@ -8,24 +8,30 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json
+from addon_operator.documents.merge import merge
+from addon_operator.documents.paths import ABSENT
 from addon_operator.errors import InvalidInputs, OperatorError
 from addon_operator.hooks import contexts, execution
 from addon_operator.hooks.config.bindings import Kubernetes, Schedule
 from addon_operator.hooks.contexts import Context
 from addon_operator.hooks.discovery import find_hook_files
-from addon_operator.hooks.loading import Hook
+from addon_operator.hooks.loading import Hook, in_order
+from addon_operator.hooks.outputs.apply import apply_outputs
 from addon_operator.hooks.outputs.metrics import HookMetrics
-from addon_operator.hooks.outputs.parse import parse_outputs, source_of
+from addon_operator.hooks.outputs.parse import parse_outputs
 from addon_operator.offline.render import render
 from addon_operator.offline.sandbox import Sandbox
 from addon_operator.offline.selection import identity
 from addon_operator.offline.snapshots import events_for, snapshots_of
-from addon_operator.sdk.changes import as_json
+from addon_operator.sdk.changes import as_json, changes, pointer
 from addon_operator.testing import webhooks
+from addon_operator.testing.recorder import Recorder
 from addon_operator.testing.results import Enabled, Objects, Result, Review
-from addon_operator.testing.state import State
-from addon_operator.values.keys import GLOBAL
+from addon_operator.testing.subject import load_subject
+from addon_operator.values.config_layers import Sources
+from addon_operator.values.keys import GLOBAL, PUBLIC
 
 T = TypeVar("T")
 
@@ -39,13 +45,14 @@ class Addon:
         """What the cluster holds. Changing this list runs no hook; `apply` and `delete` do."""
         self.programs: dict[str, str] = {}
         """Shell scripts that stand in for commands that hooks call, by name."""
-        self._state = State(self.path)
-        self.enabled_modules = self._state.enabled
+        self._settings, self._state = load_subject(self.path)
+        self._key = self._state.store.sections[self._state.name].key
+        self.enabled_modules = list(self._state.store.enabled)
         """At first this module and those that values.yaml files enable."""
         self._hooks: list[Hook] | None = None
         self._metrics = HookMetrics()
         self._scratch = tempfile.TemporaryDirectory(prefix="addon-operator-test-")
-        self._sandbox = Sandbox(self._state.settings, Path(self._scratch.name))
+        self._sandbox = Sandbox(self._settings, Path(self._scratch.name))
         # A loop in a thread of its own serves plain and async tests alike, and leaves theirs alone.
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -73,18 +80,28 @@ class Addon:
     @property
     def flags(self) -> dict[str, bool]:
         """What global hooks have enabled or disabled, by values key."""
-        return dict(self._state.flags)
+        return {key: flag.value for key, flag in self._state.store.flags.items() if flag.value is not ABSENT}
 
     def configure(self, section: Mapping[str, Json]) -> None:
         """Replace the module's config values, as a user does in the ConfigMap."""
-        self._state.configure(self._state.key, section)
+        self._configure(self._key, section)
 
     def configure_global(self, section: Mapping[str, Json]) -> None:
-        self._state.configure(GLOBAL, section)
+        self._configure(GLOBAL, section)
 
     def set_values(self, values: Mapping[str, Json]) -> None:
         """Merge in what other hooks would have set, under `global`, `public` or the module's key."""
-        self._state.set_values(values)
+        store = self._state.store
+        names = {GLOBAL: GLOBAL, self._key: self._state.name, PUBLIC: PUBLIC}
+        for key, content in as_json(values).items():
+            if key not in names or not isinstance(content, dict):
+                raise OperatorError(f"set_values takes maps under the keys {', '.join(names)}; not {key!r}")
+            old = store.public if key == PUBLIC else store.sections[names[key]]
+            new = old.with_patch(changes(old.values, merge(old.values, content), pointer(key)), "the test")
+            if key == PUBLIC:
+                store.public = new
+            else:
+                store.put(names[key], new)
 
     def start(self) -> Result:
         """Run the hooks as a first run does: onStartup, Synchronization, then before and after Helm (or all)."""
@@ -138,7 +155,7 @@ class Addon:
 
     def render(self, *, namespace: str | None = None) -> Objects:
         """The chart's objects for the present values. `namespace` is the operator's."""
-        module, view, settings = self._state.module, self._state.view, self._state.settings
+        module, view, settings = self._state.module, self._state.view, self._settings
         if not module or not view.own:
             raise OperatorError("global hooks have no chart")
         if module.chart:
@@ -146,19 +163,23 @@ class Addon:
         settings = replace(settings, namespace=namespace or settings.namespace)
         return Objects(self._wait(render(settings, module, view, self.enabled_modules)).objects)
 
+    def _configure(self, key: str, content: Mapping[str, Json]) -> None:
+        sources = self._state.sources
+        secret = {other: text for other, text in sources.secret.items() if other != key}
+        self._state.use(Sources({**sources.config_map, key: yamlio.dump(as_json(content))}, {}, secret))
+
     def _first_run(self, hooks: Sequence[Hook]) -> Result:
         result = Result()
 
-        def in_order(key: str) -> None:
-            bound = [hook for hook in hooks if key in hook.config.orders]
-            for hook in sorted(bound, key=lambda hook: hook.config.orders[key]):
+        def run_all(key: str) -> None:
+            for hook in in_order(hooks, key):
                 self._run(hook, [Context(key)], result)
 
-        in_order("onStartup")
+        run_all("onStartup")
         for hook in hooks:
             self._run(hook, [Context(b) for b in hook.config.kubernetes if b.on_synchronization], result)
         for key in ("beforeAll", "afterAll", "beforeHelm", "afterHelm"):
-            in_order(key)
+            run_all(key)
         return result
 
     def _change_to(self, objects: list[Json]) -> Result:
@@ -178,14 +199,9 @@ class Addon:
         names = (*execution.HOOK_OUTPUTS, *filter(None, [response]))
         executor = self._sandbox.executor(self.programs)
         outputs = self._wait(executor.run_hook(hook.program, context_file, *files, names)).outputs
-        effects = parse_outputs(hook, self._state.key, outputs)
-        if effects.metrics.warnings:
-            raise OperatorError("; ".join(effects.metrics.warnings))
-        self._metrics.apply(effects.metrics.operations, hook.name, hook.module, source_of(hook, execution.METRICS))
-        self._state.apply(effects, hook)
+        recorder, parsed = Recorder(result, self._state, self._metrics), parse_outputs(hook, self._key, outputs)
+        self._wait(apply_outputs(parsed, hook, causes[0], recorder, self._state.store))
         result.hooks.append(hook.name)
-        result.metrics += effects.metrics.operations
-        result.operations += [operation.document for operation in effects.operations]
         return outputs[response] if response else b""
 
     def _all_hooks(self) -> list[Hook]:

@@ -28,13 +28,17 @@ class Sources:
 @dataclass(frozen=True)
 class SectionConfig:
     layers: tuple[Layer, ...] = ()
-    enabled: bool | None = None
+    flags: Mapping[str, bool] = field(default_factory=dict)  # by source, weakest first
     maintenance: bool = False
     problem: str | None = None  # why the present content is refused; the refused part holds its last good content
     usable: bool = True  # False if there never was a good content
     flag_known: bool = True  # False if there never was a good flag
     inputs: tuple[object, ...] = field(default=(), compare=False, repr=False)
     disabled_by_section: bool = field(default=False, compare=False, repr=False)
+
+    @property
+    def enabled(self) -> bool | None:
+        return [None, *self.flags.values()][-1]
 
 
 class Resolved(NamedTuple):
@@ -99,7 +103,7 @@ def _configure(
 ) -> SectionConfig:
     """The section, the flag and the maintenance setting each stand or fall alone."""
     last = previous or SectionConfig(usable=False, flag_known=False)
-    layers, enabled, maintenance, disabled = last.layers, last.enabled, last.maintenance, last.disabled_by_section
+    layers, flags, maintenance, disabled = last.layers, last.flags, last.maintenance, last.disabled_by_section
     problems, flag_known = [], last.flag_known
 
     def check_spelling(key: str) -> None:
@@ -116,7 +120,7 @@ def _configure(
     if name != GLOBAL:
         try:
             check_spelling(section.key + ENABLED)
-            enabled, flag_known = _enabled(sources, name, section.key, disabled), True
+            flags, flag_known = _flags(sources, name, section.key, disabled), True
         except InvalidInput as error:
             problems.append(str(error))
         try:
@@ -127,7 +131,7 @@ def _configure(
     problem = "; ".join(problems) or None
     return SectionConfig(
         layers,
-        enabled,
+        flags,
         maintenance,
         problem,
         last.usable or not problems,
@@ -172,15 +176,15 @@ def _layers(sources: Sources, name: str, key: str) -> tuple[tuple[Layer, ...], b
     return tuple(layers), disabled
 
 
-def _enabled(sources: Sources, name: str, key: str, disabled_by_section: bool) -> bool | None:
-    enabled = False if disabled_by_section else None
+def _flags(sources: Sources, name: str, key: str, disabled_by_section: bool) -> dict[str, bool]:
+    flags = {CONFIG_MAP: False} if disabled_by_section else {}
     for source, where, value in _entries(sources, name, key + ENABLED, "enabled"):
         try:
             flag = parse_flag(value, words=False)
         except ValueError as error:
             raise InvalidInput(where, str(error)) from None
-        enabled = flag and not (disabled_by_section and source == CONFIG_MAP)
-    return enabled
+        flags[source] = flag and not (disabled_by_section and source == CONFIG_MAP)
+    return flags
 
 
 def _maintenance(sources: Sources, name: str, key: str) -> bool:

@@ -14,9 +14,22 @@ from addon_operator.values.keys import PUBLIC
 from addon_operator.values.patches import Operation, Touch, trace_patch
 
 
+class Setter(NamedTuple):
+    """The hook and the binding whose run set a value."""
+
+    module: str = ""  # empty for a global hook
+    hook: str = ""
+    type: str = ""  # of the binding, such as `schedule` or `afterHelm`
+    binding: str = ""
+
+
+NO_SETTER = Setter()
+
+
 class Result(NamedTuple):
     value: Json  # ABSENT for a removal
-    hook: str
+    hook: str  # for messages
+    setter: Setter = NO_SETTER
 
 
 Results = Mapping[Steps, Result]
@@ -36,7 +49,7 @@ def patch_section(
     return patched, [Touch(path[1:], origin and origin[1:]) for path, origin in touched]
 
 
-def record(results: Results, touched: Sequence[Touch], values: dict[str, Json], hook: str) -> Results:
+def record(results: Results, touched: Sequence[Touch], values: dict[str, Json], hook: str, setter: Setter) -> Results:
     """Add what `values` holds at the touched paths. Older results at or beneath such a path are dropped."""
     turns = {touch.path: turn for turn, touch in enumerate(touched)}
 
@@ -49,7 +62,7 @@ def record(results: Results, touched: Sequence[Touch], values: dict[str, Json], 
         kept.pop(path, None)
         value = find(values, path)
         if value is not ABSENT or _could_return(path, kept):
-            kept[path] = Result(value, hook)
+            kept[path] = Result(value, hook, setter)
     return kept
 
 
@@ -74,6 +87,18 @@ def replay(values: dict[str, Json], results: Results) -> dict[str, Json]:
             else:
                 parent[str(path[-1])] = results[path].value
     return own[()]
+
+
+def restored(results: Results, values: dict[str, Json], saved: Results) -> Results:
+    """Adds saved results. They take the place of what `onStartup` hooks have set, and of nothing else."""
+    kept = dict(results)
+    for path, result in sorted(saved.items()):
+        kept = {at: r for at, r in kept.items() if at[: len(path)] != path or r.setter.type != "onStartup"}
+        for above in (path[:depth] for depth in range(1, len(path))) if result.value is not ABSENT else ():
+            if not isinstance(find(replay(values, kept), above), dict):  # the hook that makes this map has yet to run
+                kept[above] = result._replace(value={})
+        kept[path] = result
+    return kept
 
 
 def covering(results: Results, path: Steps) -> Steps | None:

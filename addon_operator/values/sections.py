@@ -74,7 +74,9 @@ class Section:
         violations = self.schemas.check_config(config, previous, self._static_values, self._unchecked)
         replace(self, config=layers)._refuse([(_holder(layers, violation.path), violation) for violation in violations])
 
-    def with_patch(self, operations: Sequence[Operation], hook: str) -> "Section":
+    def with_patch(
+        self, operations: Sequence[Operation], hook: str, setter: dynamic.Setter = dynamic.NO_SETTER
+    ) -> "Section":
         """Apply a hook's values patch, whose paths start with /<key>. Raises InvalidInput, and then nothing applies."""
         if not operations:
             return self
@@ -84,7 +86,14 @@ class Section:
             return self
         violations = self.schemas.check_values(values, self.values, self._unchecked)
         self._refuse([(source, violation) for violation in violations])
-        return replace(self, results=dynamic.record(self.results, touched, values, hook))
+        return replace(self, results=dynamic.record(self.results, touched, values, hook, setter))
+
+    def with_saved(self, saved: dynamic.Results) -> "Section":
+        """Take back dynamic values from before a restart. Raises InvalidInput if the schema refuses them now."""
+        section = replace(self, results=dynamic.restored(self.results, self.values, saved))
+        violations = self.schemas.check_values(section.values, section.values, self._unchecked)
+        self._refuse([("saved values", violation) for violation in violations])
+        return section
 
     def without_patches(self) -> "Section":
         return replace(self, results={}) if self.results else self

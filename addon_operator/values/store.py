@@ -1,29 +1,69 @@
 """The values that are in force: every section, the dynamic flags, and the secrets among them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from addon_operator.documents.jsonio import same
-from addon_operator.values.keys import GLOBAL, PUBLIC
+from addon_operator.documents.paths import ABSENT, Steps, leaves, split_pointer
+from addon_operator.errors import InvalidInput
+from addon_operator.values.dynamic import Result, Results, Setter, restored
+from addon_operator.values.keys import ENABLED, GLOBAL, PUBLIC
 from addon_operator.values.masking import Masker
+from addon_operator.values.patches import Routed
 from addon_operator.values.sections import Section
 from addon_operator.values.view import ValuesView
 
 
+class Changed(NamedTuple):
+    own: bool = False  # the hook's own section: its module's, or `global`
+    public: bool = False
+    flags: bool = False
+
+
 class ValuesStore:
+    """Dynamic values go in and out by the paths of hooks' patches, which start with a section's key or are a flag."""
+
     def __init__(self) -> None:
         self.sections: dict[str, Section] = {}  # by module name, and `global`
         self.public = Section(PUBLIC)
-        self.flags: dict[str, bool] = {}  # by values key
+        self.flags: dict[str, Result] = {}  # by values key; a flag that its hook has withdrawn is ABSENT
         self.enabled: list[str] = []
         self.namespaces: Mapping[str, str] | None = None  # of every module, if any sets its own
         self.masker = Masker()
+        # By the name of their section: saved values that no hook has set anew, while its hooks are starting.
+        self._saved: dict[str, dict[Steps, Result]] = {}
+        self._saved_public: dict[str, Results] = {}  # what all others see meanwhile
 
     def view(self, module: str | None, enabled: Sequence[str] | None = None) -> ValuesView:
         """`enabled` stands in for the whole list while that is being worked out."""
-        namespaces = None
+        namespaces, public = None, self.public
         if (known := self.namespaces) is not None:
             namespaces = {name: known[name] for name in (self.enabled if enabled is None else enabled) if name in known}
-        return ValuesView(self.sections[GLOBAL], self.sections[module] if module else None, self.public, namespaces)
+        for name, saved in self._saved_public.items():
+            public = public if name == (module or GLOBAL) else _over(public, saved)
+        return ValuesView(self.sections[GLOBAL], self.sections[module] if module else None, public, namespaces)
+
+    def last_view(self, module: str, enabled: Sequence[str] | None = None) -> ValuesView:
+        """With all the module's saved values, for whoever looks before its hooks have run."""
+        view, own = self.view(module, enabled), self.sections[module]
+        if saved := _under(own.key, self._saved.get(module, {})):
+            view = replace(view, own=_over(own, saved))
+        return replace(view, public=_over(view.public, self._saved_public.get(module, {})))
+
+    def secret_paths(self, view: ValuesView) -> frozenset[Steps]:
+        """Of the global and public values that are masked."""
+        shared = {section.key: section for section in (view.global_section, view.public)}
+        plain = dict(leaves({key: section.values for key, section in shared.items()}))
+        shown = dict(leaves({key: self.masker.json(section.masked(section.values)) for key, section in shared.items()}))
+        return frozenset(path for path, value in plain.items() if not same(shown.get(path), value))
+
+    def take_sections(self, sections: Mapping[str, Section]) -> None:
+        """The sections of another catalog. Those that were here keep their dynamic values."""
+        for name, section in sections.items():
+            known = self.sections.get(name)
+            self.put(name, section.with_config(known.config).with_patches_of(known) if known else section)
+        self.sections = {name: self.sections[name] for name in sections}
 
     def put(self, name: str, section: Section) -> bool:
         """Whether the resulting values changed."""
@@ -33,18 +73,97 @@ class ValuesStore:
         self.masker.add(section.secrets(), owner=name)
         return before is None or not same(before.values, section.values)
 
-    def put_public(self, public: Section) -> bool:
+    def patch(self, patch: Routed, hook: str, setter: Setter) -> Changed:
+        """A hook's values patch, which applies whole or not at all. `hook` is for messages."""
+        name = setter.module or GLOBAL
+        own = self.sections[name].with_patch(patch.own, hook, setter)
+        public = self.public.with_patch(patch.public, hook, setter)
+        if (saved := self._saved.get(name)) and setter.type != "onStartup":
+            touched = [split_pointer(o["path"]) for o in (*patch.own, *patch.public) if o["op"] != "test"]
+            touched += [(key + ENABLED,) for key in patch.flags]
+            self._saved[name] = {
+                path: r for path, r in saved.items() if not any(_replaces(at, path, r) for at in touched)
+            }
         before, self.public = self.public, public
-        return not same(before.values, public.values)
+        flags = {key: Result(ABSENT if flag is None else flag, hook, setter) for key, flag in patch.flags.items()}
+        return Changed(self.put(name, own), not same(before.values, public.values), self._put_flags(flags))
 
-    def put_flags(self, flags: Mapping[str, bool | None]) -> bool:
-        before = self.flags
-        self.flags = {key: flag for key, flag in {**before, **flags}.items() if flag is not None}
-        return self.flags != before
+    def _put_flags(self, flags: Mapping[str, Result]) -> bool:
+        changed = {
+            key for key, flag in flags.items() if key not in self.flags or self.flags[key].value is not flag.value
+        }
+        self.flags |= {key: flags[key] for key in changed}
+        return bool(changed)
 
-    def forget_patches(self, module: str) -> None:
-        self.put(module, self.sections[module].without_patches())
+    def dynamic_values(self, name: str) -> dict[Steps, Result]:
+        """All that the hooks of a module, or the global hooks, have set: what is to be saved."""
+        section, module = self.sections[name], "" if name == GLOBAL else name
+        found = {(section.key, *path): result for path, result in section.results.items()}
+        found |= {(PUBLIC, *path): r for path, r in self.public.results.items() if r.setter.module == module}
+        if name == GLOBAL:
+            found |= {(key + ENABLED,): flag for key, flag in self.flags.items()}
+        return found | self._saved.get(name, {})
 
-    def unpublish(self, key: str) -> bool:
-        removal = [{"op": "remove", "path": f"/{PUBLIC}/{key}"}] if key in self.public.values else []
-        return self.put_public(self.public.with_patch(removal, "the operator"))
+    def start_from(self, name: str, saved: Results) -> None:
+        """Its hooks are about to start, from nothing. `restore` and then `started` follow."""
+        self.forget(name)
+        self._saved[name] = dict(saved)
+        if public := _under(PUBLIC, saved):
+            self._saved_public[name] = public
+        self.masker.add(
+            _over(self.sections[name], _under(self.sections[name].key, saved)).secrets(), owner=f"saved {name}"
+        )
+
+    def restore(self, name: str, returns: Callable[[Setter], bool]) -> list[InvalidInput]:
+        """Brings back the saved values whose setter `returns`. Gives the reasons for which some were dropped."""
+        saved = self._saved.get(name, {})
+        chosen = {path: saved.pop(path) for path, result in list(saved.items()) if returns(result.setter)}
+        if name == GLOBAL:
+            flags = {str(path[0]): flag for path, flag in chosen.items() if path[0] not in (GLOBAL, PUBLIC)}
+            self._put_flags({key.removesuffix(ENABLED): flag for key, flag in flags.items()})
+        self.public = _over(self.public, _under(PUBLIC, chosen))
+        own = _under(self.sections[name].key, chosen)
+        if not own or not self._try_saved(name, own):
+            return []
+        setters = dict.fromkeys(result.setter for result in own.values())
+        tries = (self._try_saved(name, {p: r for p, r in own.items() if r.setter == setter}) for setter in setters)
+        return [problem for problem in tries if problem]
+
+    def _try_saved(self, name: str, saved: Results) -> InvalidInput | None:
+        try:
+            self.put(name, self.sections[name].with_saved(saved))
+        except InvalidInput as problem:
+            return problem
+        return None
+
+    def started(self, name: str) -> bool:
+        """Its hooks have set all that a start sets, so the other saved values go. Whether public values changed."""
+        self._saved.pop(name, None)
+        return not same(_over(self.public, self._saved_public.pop(name, {})).values, self.public.values)
+
+    def forget(self, name: str) -> bool:
+        """Drops all of a module's dynamic values. Whether it had public ones."""
+        self.put(name, self.sections[name].without_patches())
+        self._saved.pop(name, None)
+        key, had_saved = self.sections[name].key, self._saved_public.pop(name, None) is not None
+        if name == GLOBAL or key not in self.public.values:
+            return had_saved
+        others = {path: result for path, result in self.public.results.items() if result.setter.module != name}
+        removal = [{"op": "remove", "path": f"/{PUBLIC}/{key}"}]
+        self.public = replace(self.public, results=others)
+        if key in self.public.values:  # a global hook has written there
+            self.public = self.public.with_patch(removal, "the operator")
+        return True
+
+
+def _under(key: str, results: Results) -> Results:
+    return {path[1:]: result for path, result in results.items() if path[0] == key}
+
+
+def _over(section: Section, saved: Results) -> Section:
+    return replace(section, results=restored(section.results, section.values, saved)) if saved else section
+
+
+def _replaces(touched: Steps, path: Steps, saved: Result) -> bool:
+    """An edit inside a list touches the whole list."""
+    return path[: len(touched)] == touched or (isinstance(saved.value, list) and touched[: len(path)] == path)

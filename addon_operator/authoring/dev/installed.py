@@ -26,7 +26,8 @@ async def refuse_installed_operator(settings: Settings, kube_context: str) -> No
         lease = await api.get(LEASES, namespace, lease_name(settings))
         for driver in ("secret", "configmap"):
             records = Records(api, replace(settings, helm_driver=driver))
-            releases |= {place.name for place in (await records.survey(set()))[0]}
+            histories, _ = await records.survey(())
+            releases |= {key.name for key, history in histories.items() if records.is_ours(history[-1])}
             of_any_config_map = await api.list(records.query(namespace, f"{OWNER_NAMESPACE}={namespace}"))
             releases |= {record["metadata"]["labels"]["name"] for record in of_any_config_map}
     if belongs_to_another(namespace, lease, has_releases=bool(releases)):

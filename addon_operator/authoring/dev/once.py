@@ -5,7 +5,6 @@ from enum import Enum, auto
 from typing import Any
 
 from addon_operator.authoring.tables import holdup
-from addon_operator.values.sections import CONFIG_MAP, MODULE_CONFIG, SECRET
 
 # The operator retries after 1, 3 and 7 seconds.
 PATIENCE = 8
@@ -27,7 +26,7 @@ class Referee:
         def having(*phases: str) -> set[str]:
             return {module["name"] for module in status["modules"] if module["phase"] in phases}
 
-        done = having("Ready", "Disabled")
+        done = having("Ready", "Paused", "Disabled")
         self._failing = (self._failing | having("Failed")) - done
         if status["ready"] and not status["converging"] and not having("Failed", "Running", "Waiting"):
             return Outcome.CONVERGED
@@ -41,5 +40,5 @@ class Referee:
 
 
 def _has_refused_config(module: Mapping[str, Any]) -> bool:
-    """The one kind of waiting that only a person can end. Its message starts with the source."""
-    return bool(module["phase"] == "Waiting" and module["message"].startswith((CONFIG_MAP, MODULE_CONFIG, SECRET)))
+    """The one kind of waiting that only a person can end."""
+    return bool(module["phase"] == "Waiting" and module["reason"] == "InvalidConfiguration")

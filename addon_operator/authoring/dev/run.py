@@ -1,6 +1,5 @@
 """`addon-operator dev`: a cluster, the operator as a child process, and a table that follows it."""
 
-import json
 import shlex
 import signal
 import sys
@@ -81,8 +80,7 @@ def _converge_once(workspace: Workspace, child: OperatorProcess, display: Displa
 
 
 def _follow(workspace: Workspace, child: OperatorProcess, display: Display, saves: FileWatch) -> None:
-    unsent: set[Path] = set()
-    refusal = ""
+    unsent, refusal = False, ""
     child.start()
     while True:
         changed = saves.wait()
@@ -91,19 +89,18 @@ def _follow(workspace: Workspace, child: OperatorProcess, display: Display, save
             display.show(None, "Restarting the operator.")
             child.stop()
             child.start()
-            unsent, refusal = set(), ""
+            unsent, refusal = False, ""
             continue
         if death := child.death():
             display.show(None, f"{death}\nIt starts again when you save a file.")
             continue
-        unsent |= changed
+        unsent |= bool(changed)
         status, waiting = child.status()
         if unsent and status and (changed or not refusal):
             try:
-                child.remote.post("/reload", json.dumps({"paths": sorted(map(str, unsent))}).encode())
-                unsent, refusal = set(), ""
+                child.remote.post("/reload")
+                unsent, refusal = False, ""
             except Refused as error:
-                # The paths are kept, as the save that mends this may be in another file.
                 refusal = f"Not reloaded: {error}"
             except Unreachable:
                 pass  # it has just stopped

@@ -14,8 +14,9 @@ from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError, suggestion
 from addon_operator.helm.chart.crd_files import read_crds
 from addon_operator.helm.program import HelmFailed
+from addon_operator.helm.render import werf
 from addon_operator.helm.render.inputs import Inputs, ReleaseKey
-from addon_operator.helm.render.renderer import Renderer
+from addon_operator.helm.render.renderer import MappingFailed, Renderer
 from addon_operator.hooks.discovery import find_hook_files
 from addon_operator.modules.catalog import Module
 from addon_operator.offline import values as offline
@@ -42,7 +43,7 @@ async def lint_chart(
     try:
         inputs = await renderer.inputs(module, values, list(enabled), place)
     except OperatorError as error:
-        waits = "chart.values" in str(error) and "does not compile" not in str(error) and _has_hooks(module)
+        waits = isinstance(error, MappingFailed) and _has_hooks(module)
         return findings_of(error, module.path, "warning" if waits else "error")
     findings = []
     try:
@@ -60,7 +61,7 @@ async def _render_all(renderer: Renderer, inputs: Inputs) -> list[Finding]:
         try:
             rendered = await renderer.render(inputs, None)
         except HelmFailed as error:
-            message = " ".join(str(error).removeprefix(f"{source}: ").removeprefix("helm template: ").split())
+            message = " ".join(error.said.split())
             if findings and re.search("no template|not defined", message) and "function" not in message:
                 break  # it was defined in a file that we emptied
             places = _TEMPLATE.findall(message)
@@ -71,6 +72,8 @@ async def _render_all(renderer: Renderer, inputs: Inputs) -> list[Finding]:
                 break
             inputs = replace(inputs, chart=inputs.chart.with_files({places[0][0]: b""}))
         else:
+            if ignored := werf.not_honoured(rendered.objects):
+                findings.append(Finding("warning", source, None, ignored))
             return findings + list(_incomplete_objects(rendered.text, source))
     return findings
 

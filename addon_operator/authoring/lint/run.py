@@ -17,9 +17,9 @@ from addon_operator.helm.chart.crd_files import read_crds
 from addon_operator.helm.render.renderer import Renderer
 from addon_operator.modules.catalog import Catalog, Module, discover
 from addon_operator.modules.loading import load_module
-from addon_operator.offline import values as offline
 from addon_operator.offline.render import open_renderer
 from addon_operator.offline.sandbox import Sandbox
+from addon_operator.offline.values import OfflineValues
 from addon_operator.settings import Settings
 
 _CONFIG_SECONDS = 30
@@ -91,8 +91,8 @@ async def _lint_module(module: Module, catalog: Catalog, sandbox: Sandbox, rende
             read_crds(module, None, {}, settings)
         if not module.chart or not renderer:
             return []
-        view, enabled = offline.view_of(settings, catalog, replace(module, problems=()), {})
-        return await lint_chart(renderer, settings, module, view, list(dict.fromkeys([*enabled, module.name])))
+        values = OfflineValues(settings, catalog, replace(module, problems=()), {})
+        return await lint_chart(renderer, settings, module, values.view, values.store.enabled)
 
     return findings + await _guarded(release(), module.path)
 
@@ -119,13 +119,11 @@ def _read(settings: Settings) -> tuple[Catalog, list[Finding]]:
 
 
 def _ignored_files(catalog: Catalog) -> Iterator[Finding]:
-    """Discovery's warnings read `path[:line]: text`. Of them, only a stray file beside the modules is harmless."""
+    """Of discovery's warnings, only one about a stray file beside the modules is harmless."""
     for warning in catalog.warnings:
-        place, _, text = warning.partition(": ")
-        file, _, line = place.rpartition(":") if place.rpartition(":")[2].isdigit() else (place, "", "")
-        owner = next((module.name for module in catalog.modules if module.path in Path(file).parents), None)
-        is_stray = owner is None and os.path.isfile(file)
-        yield Finding("warning" if is_stray else "error", file, int(line) if line else None, text, owner)
+        owner = next((module.name for module in catalog.modules if module.path in Path(warning.source).parents), None)
+        is_stray = owner is None and os.path.isfile(warning.source)
+        yield Finding("warning" if is_stray else "error", warning.source, warning.line, warning.problem, owner)
 
 
 def _from_here(finding: Finding) -> Finding:

@@ -1,38 +1,82 @@
-"""What a release needs, decided from its records alone."""
+"""What a release needs, and why. Plain functions of its records."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 from addon_operator.helm.release.records import DIGEST, REJECTED, UNPROVEN, Record
-from addon_operator.helm.render.manifests import MAINTENANCE
+from addon_operator.helm.render.manifests import Ref
 
 
 class Need(Enum):
-    NOTHING = auto()  # unless an object is absent
-    COMPARE = auto()  # the rendered manifest decides
+    NOTHING = auto()
+    COMPARE = auto()  # render the chart, and ask again
+    RELABEL = auto()  # other inputs give the same objects, so only note them
     INSTALL = auto()
     UPGRADE = auto()
-    RECOVER = auto()  # clear away a failed or interrupted revision, then upgrade
     STAY_ROLLED_BACK = auto()
+    REFUSE = auto()
 
 
-def is_paused(latest: Record | None, maintenance: bool) -> bool:
-    """In maintenance, and marked so by the one upgrade that entering it takes."""
-    return (
-        maintenance and latest is not None and latest.status == "deployed" and latest.labels.get(MAINTENANCE) == "true"
-    )
+class Decision(NamedTuple):
+    need: Need
+    reason: str = ""
 
 
-def need(latest: Record | None, digest: str, *, calls_lookup: bool, forced: bool) -> Need:
-    if latest is None:
-        return Need.INSTALL
+@dataclass(frozen=True)
+class Situation:
+    history: Sequence[Record]  # oldest first
+    digest: str
+    foreign: bool = False  # neither we nor the Go operator made the release
+    adopt: bool = False
+    forced: bool = False
+    calls_lookup: bool = False
+    absent: Sequence[Ref] = ()
+    differing: Sequence[Ref] | None = None  # between the last revision and a render; None before one
+
+
+def decide(seen: Situation) -> Decision:
+    latest = seen.history[-1] if seen.history else None
+    if latest is None or latest.status == "uninstalled":
+        return Decision(Need.INSTALL, "it has no release")
+    if seen.foreign and not seen.adopt and (refusal := _against_adopting(seen, latest)):
+        return refusal
     if latest.status != "deployed":
-        return Need.RECOVER
-    if forced:
-        return Need.UPGRADE
-    if latest.note(REJECTED) == digest:
-        return Need.STAY_ROLLED_BACK
-    return Need.NOTHING if latest.note(DIGEST) == digest and not calls_lookup else Need.COMPARE
+        # As an install, so that the chart's pre-install and post-install hooks run.
+        need = Need.UPGRADE if unfinished_revisions(seen.history)[0] else Need.INSTALL
+        return Decision(need, f"revision {latest.revision} is {latest.status}")
+    if seen.forced:
+        return Decision(Need.UPGRADE, "it was asked for")
+    if latest.note(REJECTED) == seen.digest:
+        return Decision(Need.STAY_ROLLED_BACK)
+    if latest.note(DIGEST) == seen.digest and not seen.calls_lookup and not seen.absent:
+        return Decision(Need.NOTHING)
+    if seen.differing is None:
+        return Decision(Need.COMPARE)
+    if seen.differing:
+        return Decision(Need.UPGRADE, f"the chart renders {listed(seen.differing)} differently")
+    return Decision(Need.UPGRADE, f"{listed(seen.absent)} is absent") if seen.absent else Decision(Need.RELABEL)
+
+
+def is_frozen(history: Sequence[Record], *, paused: bool, was_installed: bool) -> bool:
+    """Asked first, as it takes no inputs. A paused module that has never had a release is installed once."""
+    return paused and (was_installed or bool(_whole(history)))
+
+
+def _against_adopting(seen: Situation, latest: Record) -> Decision | None:
+    if latest.status == "deployed" and seen.differing is None:
+        return Decision(Need.COMPARE)
+    if latest.status == "deployed" and not seen.differing:
+        return None
+    why = f"it differs in {listed(seen.differing)}" if seen.differing else f"it is {latest.status}"
+    way_on = "to replace its objects and values with the module's, set release.adopt: true in module.yaml"
+    return Decision(Need.REFUSE, f"release {latest.release} was made by someone else, and {why}; {way_on}")
+
+
+def listed(refs: Sequence[Ref], most: int = 5) -> str:
+    more = f" and {len(refs) - most} more" if len(refs) > most else ""
+    return ", ".join(ref.title for ref in refs[:most]) + more
 
 
 def _whole(history: Sequence[Record]) -> list[Record]:
@@ -43,9 +87,15 @@ def _whole(history: Sequence[Record]) -> list[Record]:
 
 def unfinished_revisions(history: Sequence[Record]) -> tuple[Record | None, list[Record]]:
     """The last revision that was applied in full, and those after it, which may have been applied in part."""
-    whole = next(reversed(_whole(history)), None)
-    after = [record for record in history if not whole or record.revision > whole.revision]
-    return whole, [record for record in after if record.status != "uninstalled"]
+    uninstalled = max((r.revision for r in history if r.status == "uninstalled"), default=0)
+    since = [record for record in history if record.revision > uninstalled]
+    whole = next(reversed(_whole(since)), None)
+    return whole, [record for record in since if not whole or record.revision > whole.revision]
+
+
+def earlier_tries(history: Sequence[Record], digest: str) -> list[Record]:
+    """The failed revisions of these inputs. One try stands for all, so that they push out no revision that worked."""
+    return [r for r in unfinished_revisions(history)[1] if r.status == "failed" and r.note(DIGEST) == digest]
 
 
 def rollback_target(history: Sequence[Record]) -> Record | None:

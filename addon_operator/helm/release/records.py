@@ -4,8 +4,7 @@ import asyncio
 import base64
 import gzip
 import hashlib
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from addon_operator.documents import jsonio
@@ -13,6 +12,7 @@ from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.helm.render import manifests
 from addon_operator.helm.render.inputs import ReleaseKey
+from addon_operator.helm.render.manifests import Manifest
 from addon_operator.helm.render.renderer import off_loop
 from addon_operator.kube.api import Api, ApiError, Query
 from addon_operator.kube.discovery import CONFIG_MAPS, SECRETS
@@ -23,17 +23,21 @@ OWNER_NAMESPACE = "addon-operator.io/operator-namespace"
 OWNER_CONFIG_MAP = "addon-operator.io/operator-config-map"
 TAKEN_OVER = "addon-operator.io/taken-over"
 CONFIRM_DISABLING = "addon-operator.io/confirm-disabling"
+DELETE_DATA = "addon-operator.io/delete-data"
+MAINTENANCE = "maintenance.deckhouse.io/no-resource-reconciliation"  # on the objects too
 DIGEST = "addon-operator.io/digest"  # of the inputs
-RENDERED = "addon-operator.io/rendered"  # the checksum of what they rendered
+NAMED = "addon-operator.io/named-inputs"  # the digest of those that the chart names
+RENDERED = "addon-operator.io/rendered"  # the checksum of the objects that they rendered
+HOOKS = "addon-operator.io/rendered-hooks"  # and that of Helm's hooks
+UNCHECKED = "addon-operator.io/unchecked"  # its objects have not been looked at since helm ended
 UNPROVEN = "addon-operator.io/unproven"  # its workloads have not been ready yet
 REJECTED = "addon-operator.io/rejected"  # the digest that was rolled back
-REVISION = "addon-operator.io/revision"  # Helm copies labels to later revisions; the four above hold for this one only
+REVISION = "addon-operator.io/revision"  # Helm copies labels to later revisions; those from DIGEST on hold for this one
 REJECTED_BECAUSE = "addon-operator.io/rejected-because"  # an annotation
 GO_CHECKSUM = "moduleChecksum"
 LEGACY_CHECKSUM = "_addonOperatorModuleChecksum"
 
 _LONGEST_CAUSE = 4_000
-_FRESH_SECONDS = 5  # auto-heal catches what changes so soon after a survey
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ class Record:
         return cls(*names, metadata["labels"], cause, metadata["creationTimestamp"])
 
     @property
-    def place(self) -> ReleaseKey:
+    def release(self) -> ReleaseKey:
         return ReleaseKey(self.namespace, self.labels.get("name", ""))
 
     @property
@@ -99,9 +103,6 @@ class Records:
         self.owner = owner_of(settings)
         self._api = api
         self._resource = SECRETS if settings.helm_driver == "secret" else CONFIG_MAPS
-        self._seen: dict[ReleaseKey, list[Record]] = {}
-        self._surveyed_at = 0.0  # since then, our own namespace had no release that is not in `_seen`
-        self._just_surveyed: set[ReleaseKey] = set()  # and not asked for since
 
     def query(self, namespace: str | None, labels: str) -> Query:
         return Query(self._resource, namespace, f"owner=helm,{labels}".rstrip(","), metadata_only=True)
@@ -109,53 +110,44 @@ class Records:
     def is_ours(self, record: Record) -> bool:
         return record.owner == self.owner if record.owner else record.from_go and record.namespace == self.owner[0]
 
-    async def history(self, place: ReleaseKey) -> list[Record]:
+    async def history(self, release: ReleaseKey) -> list[Record]:
         """Oldest first."""
-        self._just_surveyed.discard(place)
-        found = await self._api.list(self.query(place.namespace, f"name={place.name}"))
-        history = sorted(map(Record.of, found), key=lambda record: record.revision)
-        self._seen[place] = [*history[:-1], await self._identified(history[-1])] if history else []
-        return list(self._seen[place])
+        found = await self._api.list(self.query(release.namespace, f"name={release.name}"))
+        return (await self._histories(found)).get(release, [])
 
-    async def likely_history(self, place: ReleaseKey, *, just_upgraded: bool = False) -> list[Record]:
-        """The same as `history`, from two reads if they show nothing unexpected.
+    async def likely_history(self, release: ReleaseKey, known: Sequence[Record], *, upgraded: bool) -> list[Record]:
+        """The same as `history`, from two reads if they find it as `known`, or one revision further if `upgraded`.
 
         A listing makes the API server go through every Secret of the namespace, so its cost grows with the modules.
         """
-        seen = self._seen.get(place, [] if self._surveyed_at and place.namespace == self.owner[0] else None)
-        if seen is None or (seen and (seen[-1].status != "deployed" or not seen[-1].owner)):
-            return await self.history(place)
-        if place in self._just_surveyed and time.monotonic() < self._surveyed_at + _FRESH_SECONDS:
-            self._just_surveyed.remove(place)
-            return list(seen)
-        revision = seen[-1].revision if seen else 0
-        last, following = await asyncio.gather(self._record(place, revision), self._record(place, revision + 1))
-        found = [*seen[:-1], *filter(None, (last, following))]
-        is_same = not seen or (last is not None and last.uid == seen[-1].uid)
-        if not is_same or bool(following) != just_upgraded or (found and found[-1].status != "deployed"):
-            return await self.history(place)
-        self._seen[place] = found
-        return list(found)
+        if known and (known[-1].status != "deployed" or not known[-1].owner):
+            return await self.history(release)
+        revision = known[-1].revision if known else 0
+        last, following = await asyncio.gather(self.record(release, revision), self.record(release, revision + 1))
+        found = [*known[:-1], *filter(None, (last, following))]
+        is_same = not known or (last is not None and last.uid == known[-1].uid)
+        if not is_same or bool(following) != upgraded or (found and found[-1].status != "deployed"):
+            return await self.history(release)
+        return found
 
-    async def _record(self, place: ReleaseKey, revision: int) -> Record | None:
-        path = self._resource.path(place.namespace, f"sh.helm.release.v1.{place.name}.v{revision}")
+    async def record(self, release: ReleaseKey, revision: int) -> Record | None:
+        path = self._resource.path(release.namespace, f"sh.helm.release.v1.{release.name}.v{revision}")
         try:
-            accept = self.query(place.namespace, "").accept()
+            accept = self.query(release.namespace, "").accept()
             return Record.of(await self._api.request("GET", path, accept=accept)) if revision else None
         except ApiError as error:
             if error.status != 404:
                 raise
             return None
 
-    async def survey(self, namespaces: set[str]) -> tuple[dict[ReleaseKey, Record], ApiError | None]:
-        """The last revision of each release that is ours. If not all namespaces may be listed, also why."""
+    async def survey(self, namespaces: Collection[str]) -> tuple[dict[ReleaseKey, list[Record]], ApiError | None]:
+        """The history of each release in our own namespace, and of ours elsewhere.
+
+        If not all namespaces may be listed, the named ones are, and the refusal is returned too.
+        """
         labels, refusal = f"{OWNER_NAMESPACE}={self.owner[0]},{OWNER_CONFIG_MAP}={self.owner[1]}", None
         found = await self._api.list(self.query(self.owner[0], ""))
-        self._seen, self._surveyed_at = {}, time.monotonic()
-        for record in sorted(map(Record.of, found), key=lambda record: record.revision):
-            self._seen.setdefault(record.place, []).append(record)
-        self._just_surveyed = {*self._seen}
-        for namespace in (None, *sorted(namespaces - {self.owner[0]})):
+        for namespace in (None, *sorted({*namespaces} - {self.owner[0]})):
             try:
                 found += await self._api.list(self.query(namespace, labels))
             except ApiError as error:
@@ -164,9 +156,19 @@ class Records:
                 refusal = refusal or error
             if not refusal:
                 break
-        latest = {record.place: record for record in sorted(map(Record.of, found), key=lambda r: r.revision)}
-        identified = [await self._identified(record) for record in latest.values()]
-        return {record.place: record for record in identified if self.is_ours(record)}, refusal
+        return await self._histories(found), refusal
+
+    async def in_namespace(self, namespace: str) -> set[ReleaseKey]:
+        """Everybody's releases."""
+        return {Record.of(found).release for found in await self._api.list(self.query(namespace, ""))}
+
+    async def _histories(self, found: Sequence[Json]) -> dict[ReleaseKey, list[Record]]:
+        histories: dict[ReleaseKey, list[Record]] = {}
+        for record in sorted({r.uid: r for r in map(Record.of, found)}.values(), key=lambda record: record.revision):
+            histories.setdefault(record.release, []).append(record)
+        for history in histories.values():
+            history[-1] = await self._identified(history[-1])
+        return histories
 
     async def _identified(self, record: Record) -> Record:
         """Old releases of the Go operator have no label, only a value."""
@@ -178,9 +180,23 @@ class Records:
             return record
         return replace(record, has_legacy_checksum=LEGACY_CHECKSUM in values)
 
+    async def manifest(self, record: Record) -> Manifest:
+        release = (await self._release(record))[1]
+        text, hooks = release.get("manifest") or "", [hook["manifest"] for hook in release.get("hooks") or ()]
+
+        def parse() -> Manifest:
+            return Manifest(text, manifests.objects_in(text), manifests.objects_in("\n---\n".join(hooks)))
+
+        return await off_loop(len(text), parse)
+
     async def objects(self, record: Record) -> list[Json]:
-        manifest = (await self._release(record))[1].get("manifest") or ""
-        return await off_loop(len(manifest), lambda: manifests.objects_in(manifest))
+        return (await self.manifest(record)).objects
+
+    async def running_hooks(self, record: Record) -> list[Json]:
+        """Helm notes in the record which of the chart's hooks it has started and not seen end."""
+        hooks = (await self._release(record))[1].get("hooks") or ()
+        running = [hook["manifest"] for hook in hooks if (hook.get("last_run") or {}).get("phase") == "Running"]
+        return manifests.objects_in("\n---\n".join(running))
 
     async def label(self, record: Record, labels: Mapping[str, str], rejected_because: str = "") -> Record:
         if all(record.labels.get(key, "") == value for key, value in labels.items()):
@@ -192,13 +208,27 @@ class Records:
     async def delete(self, record: Record) -> None:
         await self._api.delete(self._resource, record.namespace, record.object_name, preconditions={"uid": record.uid})
 
-    async def rewrite(self, record: Record, objects: Sequence[Json]) -> None:
+    async def rewrite(self, record: Record, objects: Sequence[Json]) -> Record:
         """Change the stored manifest, which is what an uninstall and the next upgrade go by."""
+        text = await off_loop(len(objects) * 2000, lambda: manifests.joined(objects))
+        return await self._edit(record, lambda release: release | {"manifest": text}, {})
+
+    async def mark_failed(self, record: Record) -> Record:
+        """Helm refuses to go on from a revision that is still marked as being worked on."""
+        outcome = {"status": "failed", "description": f"Interrupted while {record.status}"}
+        return await self._edit(record, lambda r: r | {"info": r["info"] | outcome}, {"status": "failed"})
+
+    async def _edit(self, record: Record, edit: Callable[[Json], Json], labels: Mapping[str, str]) -> Record:
         stored, release = await self._release(record)
-        release["manifest"] = manifests.joined(objects)
-        text = base64.b64encode(gzip.compress(jsonio.dumps(release)))
-        stored["data"]["release"] = (base64.b64encode(text) if self._resource is SECRETS else text).decode()
-        await self._api.replace(self._resource, stored)
+
+        def encode() -> str:
+            text = base64.b64encode(gzip.compress(jsonio.dumps(edit(release))))
+            return (base64.b64encode(text) if self._resource is SECRETS else text).decode()
+
+        stored["data"]["release"] = await off_loop(len(stored["data"]["release"]) * 4, encode)
+        stored["metadata"]["labels"] |= labels
+        edited = Record.of(await self._api.replace(self._resource, stored))
+        return replace(edited, has_legacy_checksum=record.has_legacy_checksum)
 
     async def _release(self, record: Record) -> tuple[Json, Json]:
         stored = await self._api.get(self._resource, record.namespace, record.object_name)

@@ -9,14 +9,14 @@ from addon_operator.kube.discovery import Served
 log = logs.logger("helm")
 
 
-async def moved(api: Api, place: ReleaseKey, objects: list[Json]) -> list[Json]:
+async def moved(api: Api, release: ReleaseKey, objects: list[Json]) -> list[Json]:
     """For the release's record: each object in a version of its API that is served, or else left out."""
     served = await api.discovery.refresh()
     kinds = [(str(object.get("apiVersion")), str(object.get("kind"))) for object in objects]
     moves = {kind: _successor(served, *kind) for kind in dict.fromkeys(kinds) if await _is_gone(api, served, *kind)}
     for (version, kind), successor in moves.items():
         outcome = f"goes by {successor}" if successor else "forgets its objects of that kind"
-        log.warn(f"The cluster no longer serves {kind} in {version}, so release {place} {outcome}")
+        log.warn(f"The cluster no longer serves {kind} in {version}, so release {release} {outcome}")
     return [
         object | {"apiVersion": version}
         for object, kind in zip(objects, kinds, strict=True)

@@ -4,10 +4,16 @@ from typing import NoReturn
 
 from addon_operator import logs
 from addon_operator.errors import OperatorError
+from addon_operator.helm.release import keeping, records, recover
 from addon_operator.helm.release.attempt import Attempt
+from addon_operator.helm.release.change import Change, change_of
 from addon_operator.helm.release.decision import rollback_target
-from addon_operator.helm.release.records import DIGEST, REJECTED, RENDERED, UNPROVEN, Record
-from addon_operator.helm.render.manifests import MAINTENANCE, ref_of
+from addon_operator.helm.release.gate import Why
+from addon_operator.helm.release.live import located
+from addon_operator.helm.release.observe import Recorded
+from addon_operator.helm.release.records import Record
+from addon_operator.helm.release.writer import Writer
+from addon_operator.helm.render.manifests import ref_of
 
 log = logs.logger("helm")
 
@@ -18,41 +24,49 @@ class RolledBack(OperatorError):
 
 async def roll_back(attempt: Attempt, cause: OperatorError) -> None:
     """Only from a revision that never worked: workloads that fall ill later are not the upgrade's fault."""
-    attempt.history = await attempt.records.history(attempt.place)
-    if not (target := rollback_target(attempt.history)):
+    release = attempt.writer.release
+    await release.refresh()
+    if not (target := rollback_target(release.history)):
         return
-    latest = attempt.history[-1]
-    if latest.status == "failed" or (latest.status == "deployed" and latest.note(UNPROVEN)):
-        log.warn(f"Rolling release {attempt.place} back to revision {target.revision}", error=str(cause))
-        await _return_to(attempt, target, logs.masked(str(cause)))
+    latest = release.history[-1]
+    if latest.status == "failed" or (latest.status == "deployed" and latest.note(records.UNPROVEN)):
+        log.warn(f"Rolling release {release.key} back to revision {target.revision}", error=str(cause))
+        await _reject(attempt, target, logs.masked(str(cause)))
         raise RolledBack(f"rolled back to revision {target.revision}: {cause}") from cause
 
 
-async def stay_rolled_back(attempt: Attempt, *, heal: bool) -> NoReturn:
-    cause, name = attempt.history[-1].rejected_because, attempt.inputs.module.name
-    if heal:
-        await _return_to(attempt, attempt.history[-1], cause)
+async def stay_rolled_back(attempt: Attempt) -> NoReturn:
+    latest, name = attempt.writer.release.history[-1], attempt.writer.module
+    if attempt.request.absent:
+        await _reject(attempt, latest, latest.rejected_because)
     advice = f"this upgrade was rolled back; change the module, or run `addon-operator module reconcile {name}`"
-    raise RolledBack(f"{advice}. It failed with: {cause}" if cause else advice)
+    raise RolledBack(f"{advice}. It failed with: {latest.rejected_because}" if latest.rejected_because else advice)
 
 
-async def _return_to(attempt: Attempt, target: Record, cause: str) -> None:
-    helm, place, latest = attempt.helm, attempt.place, attempt.history[-1]
-    if latest.status == "failed" and await helm.major() < 4:
-        await _list_survivors(attempt, latest, target)
-    await helm.change(
-        "rollback", place.namespace, place.name, f"{target.revision}", f"--history-max={helm.history_max}"
+async def _reject(attempt: Attempt, target: Record, cause: str) -> None:
+    writer = attempt.writer
+    await return_to(writer, target)
+    of_target = {note: target.note(note) for note in (records.DIGEST, records.NAMED, records.RENDERED, records.HOOKS)}
+    labels = attempt.labels(writer.release.history[-1].revision, None) | of_target
+    await writer.label(labels | {records.REJECTED: attempt.renders.digest}, cause)
+
+
+async def return_to(writer: Writer, target: Record) -> Change:
+    release, helm = writer.release, writer.helm
+    facts = await writer.observe(
+        await Recorded.read(writer.records, release.history), await writer.records.objects(target)
     )
-    await attempt.confirm(latest.revision + 1)
-    labels = attempt.labels(attempt.history[-1].revision, target.note(RENDERED), unproven=False)
-    of_target = {MAINTENANCE: target.labels.get(MAINTENANCE, "false"), DIGEST: target.note(DIGEST)}
-    await attempt.label(labels | of_target | {REJECTED: attempt.digest}, cause)
-
-
-async def _list_survivors(attempt: Attempt, failed: Record, target: Record) -> None:
-    """A failed upgrade has not deleted what it drops, and Helm 3 refuses objects that its record lacks."""
-    records, namespace = attempt.records, attempt.place.namespace
-    held = await records.objects(failed)
-    listed = {ref_of(object, namespace).identity for object in held}
-    if dropped := [o for o in await records.objects(target) if ref_of(o, namespace).identity not in listed]:
-        await records.rewrite(failed, [*held, *dropped])
+    change = change_of(facts, writer.rules, Why.ROLLED_BACK)
+    await writer.protect(change)
+    held, served = await writer.records.objects(release.history[-1]), await writer.api.discovery.served()
+    await recover.delete_leftovers(writer, change, held)
+    # Helm fails on a live object that the target has and the last record lacks: one that was kept, or that a failed
+    # upgrade has not got to deleting.
+    listed = {located(served, ref_of(object, release.key.namespace)).identity for object in held}
+    if survivors := [f.wanted for f in facts if f.wanted and f.live and f.ref.identity not in listed]:
+        release.history[-1] = await writer.records.rewrite(release.history[-1], [*held, *survivors])
+    await writer.run_helm("rollback", release.key.name, str(target.revision), f"--history-max={helm.history_max}")
+    for one in facts:
+        if one.wanted:
+            await keeping.unmark(writer.api, one.ref, one.live, one.wanted)
+    return change

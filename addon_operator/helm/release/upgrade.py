@@ -1,139 +1,171 @@
-"""Installs and upgrades a release, also from the wreckage of an earlier try."""
+"""Installs or upgrades a release: works out the change, passes it through the gate, and has Helm carry it out."""
 
-import re
-from collections.abc import Collection
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 from addon_operator import logs
+from addon_operator.documents.jsonio import Json
+from addon_operator.errors import OperatorError
 from addon_operator.helm.program import HelmFailed
-from addon_operator.helm.release import leftovers, removed_apis
-from addon_operator.helm.release.attempt import Attempt
-from addon_operator.helm.release.decision import unfinished_revisions
-from addon_operator.helm.release.records import GO_CHECKSUM, RENDERED, UNPROVEN
-from addon_operator.helm.render import helm4_newlines, manifests
+from addon_operator.helm.release import dry_run, fields, keeping, recover, removed_apis
+from addon_operator.helm.release.attempt import Attempt, flag
+from addon_operator.helm.release.change import Action, Change, ObjectChange, may_be_replaced
+from addon_operator.helm.release.decision import earlier_tries, unfinished_revisions
+from addon_operator.helm.release.facts import CREATED_FOR, NAMESPACE, ObjectFacts
+from addon_operator.helm.release.live import for_each, get_live, patch_metadata
+from addon_operator.helm.release.observe import Observer, Recorded
+from addon_operator.helm.release.outdated_hooks import OutdatedHooks
+from addon_operator.helm.release.records import GO_CHECKSUM, UNCHECKED, UNPROVEN
+from addon_operator.helm.release.rewriter import Rewriter
+from addon_operator.helm.release.writer import Writer
+from addon_operator.helm.render.inputs import Inputs
+from addon_operator.helm.render.manifests import Manifest, hook_events, ref_of
 from addon_operator.helm.render.postrender import post_renderer
-from addon_operator.helm.render.renderer import off_loop
 from addon_operator.kube.api import Api, ApiError
 from addon_operator.kube.discovery import NAMESPACES
+
+_GONE_WITHIN_SECONDS = 60
 
 log = logs.logger("helm")
 
 
-class _Unchanged(Exception):
-    """Stops helm in its post-renderer: the manifest, whose checksum is the argument, is the deployed one."""
+async def tried(
+    api: Api, observer: Observer, facts: Sequence[ObjectFacts], rendered: Manifest, *, forced: bool
+) -> list[ObjectFacts]:
+    """Adds what a dry run says. A `pre-upgrade` hook may be what removes an obstacle, so then nothing is refused."""
+    refuses = not forced and not any("pre-upgrade" in hook_events(hook) for hook in rendered.hooks)
+    found = []
+    for one in await dry_run.tried(api, facts):
+        one = await observer.with_use(one) if one.immutable else one
+        if not refuses and (one.invalid or not may_be_replaced(one, observer.rules)):
+            one = replace(one, immutable="", invalid="")
+        found.append(one)
+    return found
 
 
-class _NeedsRender(Exception):
-    """Stops helm in its post-renderer: the manifest cannot be mended without a plain render."""
+async def upgrade(attempt: Attempt, *, install: bool, lasting: Sequence[Json] = ()) -> Change:
+    """`lasting` are objects to be given to Helm in place of those that it renders."""
+    writer, release = attempt.writer, attempt.writer.release
+    rendered = await attempt.renders.first()
+    given = await _least_inputs(attempt)
+    recorded, observer = await Recorded.read(writer.records, release.history), writer.observer()
+    rewriter = Rewriter(attempt, recorded, rendered, lasting)
+    facts = await observer.facts(recorded, rewriter.planned)
+    if not install:
+        facts = await tried(writer.api, observer, facts, rendered, forced=attempt.request.forced)
+    change = rewriter.expect(facts)
+
+    await writer.protect(change)
+    await recover.unlock(writer)
+    await recover.delete_leftovers(writer, change, [] if install else await _prepare_record(writer, recorded, facts))
+    await for_each(change.of(Action.REPLACE), partial(_delete_and_wait, writer.api))
+    ignored = given.module.definition.drift_ignore
+    await for_each(
+        (f for f in facts if f.live and not f.immutable), lambda f: fields.clear_the_way(writer.api, f, ignored)
+    )
+    if install and release.key.namespace != writer.rules.own_namespace:
+        await _create_namespace(writer)
+
+    await _run_helm(attempt, given, rewriter, install=install)
+    latest = release.history[-1]
+    log.info(f"Release {release.key} is at revision {latest.revision}")
+    if rewriter.has_live_values:  # they must enter no checksum, nor pass for the chart's own
+        release.history[-1] = await writer.records.rewrite(latest, rewriter.objects)
+    if any(object.get("kind") in ("CustomResourceDefinition", "APIService") for object in rewriter.objects):
+        await writer.api.discovery.refresh()
+    await recover.revert_fields(writer, recorded, rewriter.objects)
+    for made in rewriter.change.of(Action.CREATE):
+        if made.facts.kind == NAMESPACE:
+            await patch_metadata(writer.api, made.ref, {"annotations": {CREATED_FOR: str(release.key)}})
+    if latest.note(UNCHECKED):
+        await check_objects(attempt, rewriter.objects)
+    return rewriter.change
 
 
-async def upgrade_if_different(attempt: Attempt, *, change_is_likely: bool) -> None:
-    latest = attempt.history[-1]
-    known = {(await attempt.read()).checksum, latest.note(RENDERED)} - {""}
-    rendered = ""
-    # An upgrade renders anyway, so a render of our own only pays if it is likely to spare the upgrade.
-    if not change_is_likely or await _needs_render_first(attempt):
-        rendered = (await attempt.render()).checksum
-    if rendered not in known:
-        try:
-            await upgrade(attempt, unless=known)
+async def _run_helm(attempt: Attempt, given: Inputs, rewriter: Rewriter, *, install: bool) -> None:
+    writer, history = attempt.writer, attempt.writer.release.history
+    rendered = await attempt.renders.first()
+    # An install has no limit on its history, and nothing before it is worth returning to.
+    tries = unfinished_revisions(history)[1] if install else earlier_tries(history, attempt.renders.digest)
+    labels = attempt.labels(history[-1].revision + 1 if history else 1, rendered) | {
+        GO_CHECKSUM: rendered.checksum,
+        UNCHECKED: flag(rewriter.needs_check),
+        UNPROVEN: flag(given.module.definition.wait),
+    }
+    if install:
+        command = ["install", *(["--replace"] if history else [])]
+    else:  # a limit costs helm a listing, so it is given only where it matters
+        limit = writer.helm.history_max + len(tries) if writer.helm.prunes(len(history) - len(tries)) else 0
+        command = ["upgrade", "--reset-values", f"--history-max={limit}"]
+    command += ["--take-ownership", "--skip-crds", "--disable-openapi-validation"]
+    command.append("--labels=" + ",".join(f"{key}={value}" for key, value in labels.items()))
+    async with attempt.renderer.staged(given) as (folder, names), post_renderer(writer.helm, folder, rewriter) as piped:
+        with writer.progress.timed("upgrade"):
+            tidy = partial(recover.drop_tries, writer, tries)
+            await writer.run_helm(*command, *names, *piped, is_outdated=OutdatedHooks(attempt), tidy=tidy)
+
+
+async def _least_inputs(attempt: Attempt) -> Inputs:
+    """Whoever may read Secrets in a release's namespace reads its values, so it gets no secret that it does not use."""
+    inputs = attempt.request.inputs
+    if inputs.release.namespace == attempt.writer.rules.own_namespace:
+        return inputs
+    if (fewer := inputs.without_unnamed_secrets()) is inputs:
+        return inputs
+    try:
+        without = await attempt.renderer.render(fewer, await attempt.writer.api.discovery.served())
+    except HelmFailed:
+        await attempt.renders.second()  # raises too, unless the missing values were the cause
+        return inputs
+    return inputs if await attempt.renders.unlike(without) else fewer
+
+
+async def _prepare_record(writer: Writer, recorded: Recorded, facts: Sequence[ObjectFacts]) -> Sequence[Json]:
+    """Returns the objects that Helm will compare with, after moving them to APIs that are still served."""
+    history = writer.release.history
+    index = max((i for i, record in enumerate(history) if record.status == "deployed"), default=len(history) - 1)
+    objects = recorded.whole if history[index].status == "deployed" else await writer.records.objects(history[index])
+    served, namespace = await writer.api.discovery.served(), writer.release.key.namespace
+    refs = [ref_of(object, namespace) for object in objects]
+    if all(served.find(ref.kind, ref.api_version) for ref in refs) and all(f.live for f in facts if f.recorded):
+        return objects
+    if (moved := await removed_apis.moved(writer.api, writer.release.key, list(objects))) != objects:
+        history[index] = await writer.records.rewrite(history[index], moved)
+    return moved
+
+
+async def _delete_and_wait(api: Api, replaced: ObjectChange) -> None:
+    ref, uid = replaced.ref, replaced.facts.live["metadata"]["uid"]
+    await keeping.delete(api, replaced, "Orphan" if ref.kind == "StatefulSet" else "Background")
+    for _ in range(_GONE_WITHIN_SECONDS * 5):
+        if not (live := await get_live(api, ref)) or live["metadata"]["uid"] != uid:
             return
-        except _Unchanged as unchanged:
-            (rendered,) = unchanged.args
-    # The Go operator's checksum stays, so that it would not upgrade either if it came back.
-    kept = {GO_CHECKSUM: latest.labels.get(GO_CHECKSUM, rendered)}
-    await attempt.label(attempt.labels(latest.revision, rendered, bool(latest.note(UNPROVEN))) | kept)
+        await asyncio.sleep(0.2)
+    raise OperatorError(f"{ref.title} is to be replaced, but is still terminating")
 
 
-async def recover(attempt: Attempt) -> None:
-    """Leftovers go before the record that names them, so that dying here loses track of nothing."""
-    api, records, place = attempt.api, attempt.records, attempt.place
-    wanted = (await attempt.render()).objects
-    whole, wrecked = unfinished_revisions(attempt.history)
-    before = await records.objects(whole) if whole else []
-    partial = [object for record in wrecked for object in await records.objects(record)]
-    await leftovers.delete_objects(api, place, partial, [*wanted, *before])
-    while attempt.history and (latest := attempt.history[-1]).interrupted:
-        log.warn(f"Revision {latest.revision} was left {latest.status}; starting it again")
-        await records.delete(attempt.history.pop())
-    await upgrade(attempt)
-    if partial:
-        await leftovers.revert_fields(api, place, partial, before, await records.objects(attempt.history[-1]))
-
-
-async def upgrade(attempt: Attempt, unless: Collection[str] = ()) -> None:
-    """Raises _Unchanged, before anything is written, if the manifest has one of those checksums."""
-    api, records, history = attempt.api, attempt.records, attempt.history
-    rendered = (await attempt.render()).checksum if attempt.plain or await _needs_render_first(attempt) else ""
-    if not history and attempt.place.namespace != records.owner[0]:
-        await _create_namespace(api, attempt.place.namespace)
-    revision = history[-1].revision + 1 if history else 1
-    labels = attempt.labels(revision, rendered, attempt.definition.wait)
-    labels[GO_CHECKSUM] = rendered or attempt.digest[:32]
+async def _create_namespace(writer: Writer) -> None:
+    release = writer.release.key
     try:
-        await _run_helm(attempt, labels, unless)
-    except _NeedsRender:
-        await attempt.render()
-        await upgrade(attempt, unless)
-        return
-    except HelmFailed as error:
-        if "from current release manifest" not in str(error):
-            raise
-        current = next((record for record in reversed(history) if record.status == "deployed"), history[-1])
-        objects = await records.objects(current)
-        if (served := await removed_apis.moved(api, attempt.place, objects)) == objects:
-            raise
-        await records.rewrite(current, served)
-        await _run_helm(attempt, labels, ())
-    await attempt.confirm(revision)
-    log.info(f"Release {attempt.place} is at revision {attempt.history[-1].revision}")
-    if any(ref.kind in ("CustomResourceDefinition", "APIService") for ref in (await attempt.read()).refs):
-        await api.discovery.refresh()
-
-
-async def _needs_render_first(attempt: Attempt) -> bool:
-    if attempt.inputs.knows_its_revision:
-        return True
-    return await attempt.helm.major() >= 4 and attempt.inputs.chart.mentions(helm4_newlines.BLOCK.encode())
-
-
-async def _run_helm(attempt: Attempt, labels: dict[str, str], unless: Collection[str]) -> None:
-    inputs, helm = attempt.inputs, attempt.helm
-    trims_texts = await helm.major() >= 4
-
-    def stamp(text: str) -> str:
-        if not (trims_texts and re.search(helm4_newlines.AFFECTED, text)):
-            stamped = manifests.stamp(text, inputs.stamp)
-        elif attempt.plain:
-            stamped = manifests.stamp(text, inputs.stamp, mend=helm4_newlines.mender(attempt.plain))
-        else:
-            raise _NeedsRender
-        if unless and stamped.checksum in unless:
-            raise _Unchanged(stamped.checksum)
-        return stamped.text
-
-    command, *flags = _command(attempt)
-    flags += ["--take-ownership", "--skip-crds", "--disable-openapi-validation"]
-    flags.append("--labels=" + ",".join(f"{key}={value}" for key, value in labels.items()))
-    async with (
-        attempt.renderer.staged(inputs) as (folder, release),
-        post_renderer(helm, folder, lambda text: off_loop(len(text), lambda: stamp(text))) as piped,
-    ):
-        with attempt.caller.timed("upgrade"):
-            await helm.change(command, attempt.place.namespace, *release, *flags, *piped)
-
-
-def _command(attempt: Attempt) -> list[str]:
-    """`--install` and a history limit each cost helm a listing, so they are given only where they matter."""
-    if not (history := attempt.history):
-        return ["install"]
-    limit = attempt.helm.history_max if attempt.helm.prunes(len(history)) else 0
-    again = ["--install"] if history[-1].status == "uninstalled" else []
-    return ["upgrade", "--reset-values", f"--history-max={limit}", *again]
-
-
-async def _create_namespace(api: Api, name: str) -> None:
-    try:
-        await api.create(NAMESPACES, {"metadata": {"name": name}})
+        metadata = {"name": release.namespace, "annotations": {CREATED_FOR: str(release)}}
+        await writer.api.create(NAMESPACES, {"metadata": metadata})
     except ApiError as error:
         if error.status not in (403, 409):  # without the right it may still exist; helm says if not
             raise
+
+
+async def check_objects(attempt: Attempt, objects: Sequence[Json]) -> None:
+    """What is left when helm has ended: taking back kept objects, and mending the fields that its patch missed."""
+    writer, ignored = attempt.writer, attempt.request.inputs.module.definition.drift_ignore
+
+    async def check(wanted: Json) -> None:
+        ref = ref_of(wanted, writer.release.key.namespace)
+        if live := await get_live(writer.api, ref):
+            if fields.may_be_missed(ref, wanted):
+                await fields.mend(writer.api, ref, wanted, live, ignored)
+            await keeping.unmark(writer.api, ref, live, wanted)
+
+    await for_each(objects, check)
+    await writer.label({UNCHECKED: ""})

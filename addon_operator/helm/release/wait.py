@@ -23,7 +23,7 @@ log = logs.logger("helm")
 
 
 class Superseded(Exception):
-    """The module's values changed while it waited, so the revision is no longer worth waiting for."""
+    """The module's inputs have changed, so the revision is no longer worth waiting for."""
 
 
 async def wait(
@@ -64,16 +64,33 @@ async def wait(
 
 
 async def _clues(api: Api, ref: Ref, live: Json, since: str) -> list[str]:
-    labels = (live.get("spec", {}).get("selector") or {}).get("matchLabels") or {}
+    parts = []
+    with suppress(ApiError):
+        parts = await parts_of(api, live)
+    return clues([live, *parts], await warnings_in(api, ref), since)[:20]
+
+
+async def parts_of(api: Api, workload: Json) -> list[Json]:
+    """Its pods, and a Deployment's ReplicaSets."""
+    labels = (workload.get("spec", {}).get("selector") or {}).get("matchLabels") or {}
     selector = ",".join(f"{key}={value}" for key, value in labels.items())
-    kinds = [PODS, *([_REPLICA_SETS] if ref.kind == "Deployment" else [])] if selector else []
-    parts, events = [], []
+    kinds = [PODS, *([_REPLICA_SETS] if workload["kind"] == "Deployment" else [])] if selector else []
+    queries = [Query(resource, workload["metadata"]["namespace"], selector) for resource in kinds]
+    return [part for query in queries for part in await api.single_attempt().list(query)]
+
+
+async def warnings_in(api: Api, ref: Ref) -> list[Json]:
+    """The warning events of its namespace, as far as they can be read."""
     with suppress(ApiError):
-        for resource in kinds:
-            parts += await api.single_attempt().list(Query(resource, ref.namespace, selector))
-    with suppress(ApiError):
-        events = await api.single_attempt().list(Query(EVENTS, ref.namespace, fields="type=Warning"))
-    return clues([live, *parts], events, since)[:20]
+        return await api.single_attempt().list(Query(EVENTS, ref.namespace, fields="type=Warning"))
+    return []
+
+
+def has_started(pod: Json) -> bool:
+    """Whether it is at work, if only in an init container."""
+    status = pod.get("status", {})
+    preparing = any("running" in container.get("state", {}) for container in status.get("initContainerStatuses", ()))
+    return preparing or status.get("phase") == "Running"
 
 
 def clues(objects: Sequence[Json], warnings: Sequence[Json], since: str) -> list[str]:

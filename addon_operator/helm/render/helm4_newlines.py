@@ -9,9 +9,6 @@ from collections.abc import Callable
 from addon_operator.documents.jsonio import Json
 from addon_operator.helm.render.manifests import Manifest, ref_of
 
-BLOCK = r"[|>][-+0-9]{0,2}[ \t]*\r?\n"
-AFFECTED = rf"{BLOCK}|\\n"  # in what a post-renderer gets, where a block may have become a quoted string
-
 
 def as_helm_3(rendered: str) -> str:
     """Helm 4 leaves blank lines after a document, which would become part of a `|+` block that ends it."""

@@ -2,20 +2,24 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from addon_operator.documents import jsonio
 from addon_operator.documents.jsonio import Json
+from addon_operator.documents.paths import ABSENT, Steps, leaves, with_value
 from addon_operator.helm.chart.crd_files import MAY_READ_CRDS
 from addon_operator.helm.chart.files import Chart
-from addon_operator.helm.render.manifests import MAINTENANCE, Stamp
+from addon_operator.helm.render.transform import Transform
 from addon_operator.modules.catalog import Module
+from addon_operator.values.keys import GLOBAL, PUBLIC
 
 if TYPE_CHECKING:  # the client takes longer to import than an offline render takes to run
     from addon_operator.kube.discovery import Served
+
+_ACTION = re.compile(rb"\{\{.*?\}\}", re.DOTALL)
+_KEY = re.compile(rb'\.(\w+)(?=(\.?))|\\?"([^"\\\s]+)\\?"')
 
 
 class ReleaseKey(NamedTuple):
@@ -32,19 +36,16 @@ class ReleaseKey(NamedTuple):
 class Inputs:
     """Everything that decides what a release holds, but for the cluster."""
 
-    place: ReleaseKey
+    release: ReleaseKey
     module: Module
     chart: Chart
     values: dict[str, Json]
-    stamp: Stamp
+    transform: Transform
+    secrets: frozenset[Steps] = frozenset()  # the paths of the global and public values that are masked
 
     @cached_property
     def values_json(self) -> bytes:
         return jsonio.for_helm(self.values)
-
-    @property
-    def maintenance(self) -> bool:
-        return MAINTENANCE in self.stamp.labels
 
     def _mentions(self, *patterns: bytes) -> bool:
         """Templates can be smuggled in through values and files, for `tpl` to run."""
@@ -69,25 +70,50 @@ class Inputs:
     def asks_for_apis(self) -> bool:
         return self._mentions(rb"Capabilities(?!\.(?:KubeVersion|HelmVersion))")
 
-    @cached_property
-    def knows_its_revision(self) -> bool:
-        """Then a real install or upgrade renders differently from the render that decides on it."""
-        return self._mentions(rb"\.(?:IsInstall|IsUpgrade|Revision)\b")
-
-    def likely_renders_unlike(self, values: Mapping[str, Json]) -> bool:
-        """A guess: a chart uses all of its own values, and the shared ones that it names."""
-        for key in self.values.keys() | values.keys():
-            new, old = self.values.get(key) or {}, values.get(key) or {}
-            if key not in ("global", "public") or not (isinstance(new, dict) and isinstance(old, dict)):
-                if new != old:
-                    return True
-                continue
-            changed = [name for name in new.keys() | old.keys() if new.get(name) != old.get(name)]
-            if any(self.chart.mentions(rb"\.%b\b" % re.escape(name.encode())) for name in changed):
-                return True
-        return False
-
     def digest(self, served: "Served") -> str:
         cluster = [served.version, served.apis if self.asks_for_apis else ()]
-        rest = jsonio.dumps([self.chart.digest, self.module.definition.digest, dict(self.stamp.labels), cluster])
+        rest = jsonio.dumps([self.chart.digest, self.module.definition.digest, self.transform.fingerprint, cluster])
         return hashlib.sha256(rest + self.values_json).hexdigest()[:40]
+
+    @cached_property
+    def named_digest(self) -> str:
+        """Of the chart, its own values and the shared ones that it names: all that random text could be made from."""
+        own = {key: value for key, value in self.values.items() if key not in (GLOBAL, PUBLIC)}
+        shared = [(path, value) for path, value in self._shared_values() if self._names(path)]
+        return hashlib.sha256(jsonio.dumps([self.chart.digest, own, shared])).hexdigest()[:40]
+
+    def without_unnamed_secrets(self) -> "Inputs":
+        """Itself, if the chart names all the secrets that it is given."""
+        values = self.values
+        for path, _ in self._shared_values() if self.secrets else ():
+            if path in self.secrets and not self._names(path):
+                values = with_value(values, path, ABSENT)
+        return self if values is self.values else replace(self, values=values)
+
+    def _shared_values(self) -> list[tuple[Steps, Json]]:
+        return list(leaves({key: self.values[key] for key in (GLOBAL, PUBLIC) if self.values.get(key)}))
+
+    def _names(self, path: Steps) -> bool:
+        """Whether a template names this shared value, or takes whole a map that holds it."""
+        entered, taken = self._named_keys
+        for step in path[1:]:
+            if (key := str(step).encode()) in taken:
+                return True
+            if key not in entered:
+                return False
+        return True
+
+    @cached_property
+    def _named_keys(self) -> tuple[set[bytes], set[bytes]]:
+        """Those that a template goes on from, as from `a` in `.a.b`, and those whose value it takes."""
+        entered: set[bytes] = set()
+        taken: set[bytes] = set()
+        texts = [self.values_json, *_texts(self.chart)]  # `tpl` can run values and files too
+        for field, goes_on, quoted in _KEY.findall(b" ".join(b" ".join(_ACTION.findall(text)) for text in texts)):
+            (entered if goes_on else taken).add(field or quoted)
+        return entered, taken
+
+
+def _texts(chart: Chart) -> list[bytes]:
+    own = [text for name, text in chart.files.items() if not name.startswith(("charts/", "crds/")) and b"{{" in text]
+    return [*own, *(text for subchart in chart.subcharts for text in _texts(subchart))]

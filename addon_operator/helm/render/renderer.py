@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, TypeVar
 
 from addon_operator.documents import jsonio
 from addon_operator.documents.jsonio import Json
+from addon_operator.documents.paths import Steps
 from addon_operator.errors import InvalidInput
 from addon_operator.filters.pool import FilterError, Filters
 from addon_operator.helm.chart import dependencies
 from addon_operator.helm.chart.files import Chart, read_module_chart, whole_lines
 from addon_operator.helm.program import Helm, HelmFailed
-from addon_operator.helm.render import helm4_newlines, manifests
+from addon_operator.helm.render import helm4_newlines
 from addon_operator.helm.render.inputs import Inputs, ReleaseKey
-from addon_operator.helm.render.manifests import MAINTENANCE, Manifest, Stamp
+from addon_operator.helm.render.manifests import Manifest
+from addon_operator.helm.render.transform import Transform
 from addon_operator.modules.catalog import Module
 from addon_operator.settings import Settings
 
@@ -29,13 +31,17 @@ T = TypeVar("T")
 _LARGE = 100_000  # bytes of YAML or of files; more than this is handled in a thread
 
 
+class MappingFailed(InvalidInput):
+    """`chart.values` is a valid program, but fails on these values."""
+
+
 async def off_loop(size: int, work: Callable[[], T]) -> T:
     return await asyncio.to_thread(work) if size > _LARGE else work()
 
 
 class Renderer:
     def __init__(self, settings: Settings, helm: Helm, filters: Filters, chart_cache: Path) -> None:
-        self.helm = helm
+        self.helm, self.transform = helm, Transform(dict(settings.extra_labels), settings.namespace)
         self._settings, self._filters, self._chart_cache = settings, filters, chart_cache
 
     async def chart(self, module: Module) -> Chart:
@@ -43,7 +49,13 @@ class Renderer:
             _ = chart.subcharts  # here, off the loop
             return chart
 
-        own = await asyncio.to_thread(lambda: unpacked(read_module_chart(module)))
+        def read() -> Chart:
+            chart = read_module_chart(module)
+            if module.revision:
+                module.revision.check()
+            return unpacked(chart)
+
+        own = await asyncio.to_thread(read)
         whole = await dependencies.complete(own, self.helm, self._chart_cache)
         return own if whole is own else await asyncio.to_thread(unpacked, whole)
 
@@ -52,16 +64,15 @@ class Renderer:
         module: Module,
         values: Mapping[str, Json],
         enabled: list[str] | None,
-        place: ReleaseKey,
-        maintenance: bool = False,
+        release: ReleaseKey,
+        secrets: frozenset[Steps] = frozenset(),
     ) -> Inputs:
         """`values` has `global`, the module's section and perhaps `public`. `enabled` names the enabled modules."""
         chart = await self.chart(module)
         mapping = module.definition.chart_values
         if enabled is not None and (chart.mentions(rb"enabledModules") or "enabledModules" in (mapping or "")):
             values = {**values, "global": {"enabledModules": enabled} | values["global"]}
-        labels = dict(self._settings.extra_labels) | ({MAINTENANCE: ""} if maintenance else {})
-        return Inputs(place, module, chart, await self._mapped(module, values), Stamp(labels, self._settings.namespace))
+        return Inputs(release, module, chart, await self._mapped(module, values), self.transform, secrets)
 
     async def _mapped(self, module: Module, values: Mapping[str, Json]) -> dict[str, Json]:
         source, mapping = module.path / "module.yaml", module.definition.chart_values
@@ -70,12 +81,15 @@ class Renderer:
         if mapping is None:
             own: dict[str, Json] = values[module.key]
             return own | {"global": values["global"] | (own.get("global") or {})}
+        failure = InvalidInput
         try:
+            await self._filters.check(mapping)
+            failure = MappingFailed
             mapped = await self._filters.apply_one(mapping, dict(values))
         except FilterError as error:
-            raise InvalidInput(source, f"chart.values: {error}") from None
+            raise failure(source, f"chart.values: {error}") from None
         if not isinstance(mapped, dict):
-            raise InvalidInput(source, f"chart.values must give one object, but gave {jsonio.kind_of(mapped)}")
+            raise MappingFailed(source, f"chart.values must give one object, but gave {jsonio.kind_of(mapped)}")
         return mapped
 
     @asynccontextmanager
@@ -86,14 +100,14 @@ class Renderer:
         try:
             await off_loop(size, lambda: inputs.chart.write(folder / "chart", with_crds=inputs.reads_crds))
             (folder / "values.json").write_bytes(whole_lines(inputs.values_json))
-            place = inputs.place
+            namespace, name = inputs.release
             yield (
                 folder,
-                [place.name, f"{folder}/chart", f"--namespace={place.namespace}", f"--values={folder}/values.json"],
+                [name, f"{folder}/chart", f"--namespace={namespace}", f"--values={folder}/values.json"],
             )
         except HelmFailed as error:
-            message = str(error).replace(f"{folder}/chart", inputs.chart.source)
-            raise HelmFailed(f"{inputs.chart.source}: {message}", error.stdout) from None
+            message, said = (text.replace(f"{folder}/chart", inputs.chart.source) for text in (str(error), error.said))
+            raise HelmFailed(f"{inputs.chart.source}: {message}", error.stdout, said) from None
         finally:
             if not self._settings.keep_tmp_files:
                 shutil.rmtree(folder, ignore_errors=True)
@@ -109,6 +123,4 @@ class Renderer:
             flags.append(f"--kube-version={served.version}")
         async with self.staged(inputs) as (_, release):
             text = await self.helm.run(["template", *release, *flags], timeout=300)
-        return await off_loop(
-            len(text), lambda: manifests.stamp(helm4_newlines.as_helm_3(text), inputs.stamp, hooks=False)
-        )
+        return await off_loop(len(text), lambda: inputs.transform.apply(helm4_newlines.as_helm_3(text), hooks=False))

@@ -9,7 +9,6 @@ from addon_operator.hooks.loading import Hook
 from addon_operator.hooks.outputs.metrics import Parsed, parse_metrics
 from addon_operator.hooks.outputs.operation_files import ObjectOperation, parse_operations
 from addon_operator.values.patches import Routed, parse_patch_file, route_operations
-from addon_operator.values.sections import Section
 
 
 @dataclass(frozen=True)
@@ -47,11 +46,3 @@ def parse_outputs(hook: Hook, key: str, outputs: Mapping[str, bytes]) -> HookOut
         problem = f"public values are not stored; patch them through ${execution.VALUES_PATCH}"
         raise InvalidInput(source_of(hook, execution.CONFIG_PATCH), problem)
     return effects
-
-
-def patch_values(own: Section, public: Section, patch: Routed, hook: Hook) -> tuple[Section, Section]:
-    """Both sections after a values patch, which applies whole or not at all."""
-    return (
-        own.with_patch(patch.own, str(hook.path)) if patch.own else own,
-        public.with_patch(patch.public, str(hook.path)) if patch.public else public,
-    )

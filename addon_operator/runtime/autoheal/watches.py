@@ -9,6 +9,7 @@ from addon_operator.kube.mirror import Key, Mirror
 from addon_operator.kube.watches import Watches
 
 Alert = Callable[[], None]
+TERMINATING = "is terminating"
 
 
 @dataclass
@@ -26,7 +27,7 @@ class _Watch:
 
 
 class ObjectWatches:
-    """Of objects that are watched by their metadata alone, only the label `status` is kept, for Helm's records."""
+    """Of objects that are watched by their metadata alone, only one word of status is kept."""
 
     def __init__(self, watches: Watches) -> None:
         self._watches = watches
@@ -51,7 +52,13 @@ class ObjectWatches:
 
 
 def _status(object: Json) -> Json:
-    return object["metadata"].get("labels", {}).get("status")
+    """The label of one of Helm's records, or that the object is terminating."""
+    metadata = object["metadata"]
+    return TERMINATING if "deletionTimestamp" in metadata else metadata.get("labels", {}).get("status")
+
+
+def is_terminating(kept: Json) -> bool:
+    return kept == TERMINATING or (isinstance(kept, dict) and "deletionTimestamp" in kept["metadata"])
 
 
 def _whole(object: Json) -> Json:

@@ -1,11 +1,14 @@
-"""All that a converge needs of files, processes and the cluster. Tests put a simulation behind it."""
+"""What a converge needs of files, processes and the cluster, and what others may ask of it.
 
-from collections.abc import Sequence
+Tests put a simulation behind the first two.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from addon_operator.modules.catalog import Module
 from addon_operator.modules.enabling import Enablement, ScriptAnswer
-from addon_operator.runtime.converge.steps import ModuleState, Step
+from addon_operator.runtime.converge.steps import ModuleState
 from addon_operator.runtime.telemetry.causes import Cause
 from addon_operator.values.view import Files
 
@@ -14,10 +17,8 @@ class ConvergeDriver(Protocol):
     async def before_all(self, cause: Cause) -> None:
         """Start the global hooks if they have not started, then run `beforeAll`."""
 
-    async def after_all(self, cause: Cause) -> Sequence[str]:
-        """Returns the hooks that changed global values."""
-
-    async def purge(self) -> None: ...
+    async def after_all(self, cause: Cause, failed_after_changes: Callable[[], None]) -> Sequence[str]:
+        """Returns the hooks that changed global values. If it raises after some did, it calls the function first."""
 
     def enablement_of(self, state: ModuleState, earlier: dict[str, tuple[Module, Enablement]]) -> Enablement: ...
 
@@ -30,9 +31,18 @@ class ConvergeDriver(Protocol):
 
     def decided(self, enabled: list[str]) -> None: ...
 
-    def dismiss(self, state: ModuleState) -> None:
-        """The module is leaving: drop its tasks and stop its schedules."""
-
-    async def perform(self, state: ModuleState, step: Step, cause: Cause) -> None: ...
-
     def converged(self, cause: Cause, seconds: float) -> None: ...
+
+
+class ConvergeRequests(Protocol):
+    """Only the converge changes a module's state. This is how others have it changed."""
+
+    def run_module(self, name: str, cause: Cause) -> None: ...
+
+    def reapply_crds(self, name: str) -> None: ...
+
+    def converge(self, cause: Cause, *, from_the_start: bool = False, awaited: bool = False) -> None: ...
+
+    def decide_again(self, cause: Cause, *, from_the_start: bool = True) -> None: ...
+
+    async def until_decided(self) -> None: ...

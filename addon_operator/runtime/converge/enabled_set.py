@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from addon_operator import logs
 from addon_operator.modules.catalog import Module
-from addon_operator.modules.enabling import EnabledState, Enablement, after_script, counts_as_enabled
+from addon_operator.modules.enabling import UNDECIDED, EnabledState, Enablement, after_script, counts_as_enabled
 from addon_operator.runtime.converge.driver import ConvergeDriver
 from addon_operator.runtime.converge.enabled_scripts import Scripts
 from addon_operator.runtime.converge.lanes import Lanes
@@ -25,6 +25,8 @@ class EnabledSet:
         enablements: dict[ModuleState, Enablement] = {}
         enabled: list[str] = []
         for state in list(self._modules.values()):
+            if self._modules.get(state.name) is not state:  # it was purged while a script ran
+                continue
             enablement = self._driver.enablement_of(state, earlier)
             if enablement.by_script:
                 files = self._driver.script_files(state.module, enabled)
@@ -57,7 +59,7 @@ class EnabledSet:
         return {*before} ^ {*self.enabled}
 
     def apply_alone(self, state: ModuleState, enablement: Enablement) -> bool:
-        """Only the usual second `false`, which concerns no other module. Judging all for each would be quadratic."""
+        """Only the usual second `false`, which concerns no other module. Asking all for each is quadratic."""
         if state.present or (state.enablement.state, enablement.state) != (
             EnabledState.SCRIPT_SAID_NO_ONCE,
             EnabledState.DISABLED,
@@ -84,22 +86,32 @@ class EnabledSet:
         sure = self._converged or state.enablement.explicit or state.prepared
         kept = "it is uninstalled after the first converge" if not sure else self._driver.confirmation_missing(state)
         if sure and kept and kept != state.kept_because and state.present:
-            log.warn(f"Module is disabled, but {kept}", module=state.name)
+            log.warn(f"Module is {'gone' if state.module.gone else 'disabled'}, but {kept}", module=state.name)
         state.kept_because = kept
         if not state.present:
             state.prepared = False
         if state.step in (Step.PREPARE, Step.RUN) and not (kept and state.present):
             self._lanes.interrupt(state)
         if state.leaving:
-            self._driver.dismiss(state)
+            state.runner.dismiss()
 
 
 def _announce(state: ModuleState, enablement: Enablement) -> None:
+    if state.module.gone:
+        if enablement.state is not EnabledState.DISABLED:
+            log.warn(f"Release {state.name} has no module, but stays: {enablement.reason}")
+        return
+    if enablement.held:
+        log.warn(f"Module is {enablement.reason}", module=state.name)
+        return
     if enablement.warning and enablement.warning != state.enablement.warning:
-        log.warn(f"Module {state.name}: {enablement.warning}", module=state.name)
+        log.warn(
+            f"Module {state.name}: {': '.join(filter(None, (enablement.warning, enablement.reason)))}",
+            module=state.name,
+        )
     if enablement.state is EnabledState.INVALID:
         log.error("Module is invalid, and is left as it is", module=state.name, error=enablement.reason)
     elif enablement.state is EnabledState.ENABLED:
         log.info("Module is enabled", module=state.name)
-    elif enablement.reason != state.enablement.reason and enablement.state is not EnabledState.UNDECIDED:
+    elif enablement.reason != state.enablement.reason and enablement.state not in UNDECIDED:
         log.info(f"Module does not run: {enablement.reason}", module=state.name)

@@ -1,4 +1,4 @@
-"""Starts the steps that the plan allows, each module in a task of its own, and keeps the books on them."""
+"""Starts the steps that steps.py allows, each module in a task of its own, and keeps the books on them."""
 
 import asyncio
 import contextvars
@@ -7,8 +7,16 @@ from functools import partial
 
 from addon_operator import logs
 from addon_operator.errors import describe
-from addon_operator.modules.enabling import EnabledState, Enablement
-from addon_operator.runtime.converge.steps import ALONE, ModuleState, Step, next_steps, retry_delay
+from addon_operator.modules.enabling import UNDECIDED, EnabledState, Enablement
+from addon_operator.runtime.converge.steps import (
+    ALONE,
+    PURGE_PATIENCE_SECONDS,
+    ModuleState,
+    Step,
+    is_ahead_of_its_turn,
+    next_steps,
+    retry_delay,
+)
 from addon_operator.runtime.telemetry.causes import STARTUP, Cause, new_id
 
 TASK_TYPES = {
@@ -27,7 +35,7 @@ class Abandoned(Exception):
 
 
 def _is_its_turn(state: ModuleState, step: Step) -> bool:
-    """False, too, if its standing changed during the step, as it then starts over."""
+    """False, too, if its enablement changed during the step, as it then starts over."""
     return (step is Step.RUN and state.enabled) or (step is Step.ASK and state.to_be_asked)
 
 
@@ -52,21 +60,23 @@ class Lanes:
         for state in self.modules.values():
             if from_the_start or not state.due or not (state.enabled or state.to_be_asked):
                 state.due, self.causes[state.name] = self.converge, cause
-            state.retry_at = 0
+            state.retry_at, state.asked = 0, state.asked and not from_the_start
         self.poke()
 
     def run_alone(self, name: str, cause: Cause) -> None:
-        """At once, also if the module is waiting to retry; but not ahead of a converge that it is due in."""
+        """At once, also if the module is waiting to retry; but its first run keeps its place in the order."""
         if state := self.modules.get(name):
             if state.due is None:
                 state.due, self.causes[name] = ALONE, cause
-            state.retry_at = 0
+            state.retry_at, state.asked = 0, state.succeeded > 0 and state.enabled
             self.poke()
 
     def set_enablement(self, state: ModuleState, enablement: Enablement) -> None:
         before, state.enablement = state.enablement, enablement
-        if enablement.state is before.state:
-            if enablement.state in (EnabledState.SCRIPT_SAID_NO_ONCE, EnabledState.UNDECIDED):
+        if enablement.state is before.state or (enablement.state in UNDECIDED and before.state in UNDECIDED):
+            if enablement.held != before.held:
+                self.run_alone(state.name, Cause("KubeConfigChanged"))
+            if enablement.state in (EnabledState.SCRIPT_SAID_NO_ONCE, *UNDECIDED):
                 state.due = state.due or self.converge  # what it said at its turn may have been overtaken by new values
             return
         confirmed = (
@@ -75,8 +85,8 @@ class Lanes:
             and enablement.by_script
         )
         if not confirmed:
-            state.due, state.tried, state.succeeded = self.converge, 0, 0
-        if not (state.failures and enablement.state is EnabledState.UNDECIDED):
+            state.due, state.tried, state.succeeded, state.asked = self.converge, 0, 0, False
+        if not (state.failures and enablement.state in UNDECIDED):
             state.failures, state.error, state.retry_at = 0, "", 0
 
     def interrupt(self, state: ModuleState) -> None:
@@ -84,13 +94,16 @@ class Lanes:
         if (task := self._tasks.get(state)) and not task.cancelling():  # a second time would cut its cleaning up short
             task.cancel()
 
-    async def stopped(self, state: ModuleState) -> None:
-        self.interrupt(state)
-        if task := self._tasks.get(state):
-            await asyncio.wait([task])
+    def start_over(self, state: ModuleState) -> None:
+        """The module has other files now. A helm that is at work on its release may finish."""
+        state.runner.dismiss()
+        state.runner.values_changed()
+        if state.step is not Step.DELETE and not state.runner.writing:
+            self.interrupt(state)
+        state.prepared, state.overdue, state.failures, state.error, state.retry_at = False, False, 0, "", 0
 
     def poke(self, delay: float = 0) -> None:
-        """Look at the plan again. Calls in one turn of the loop are served together."""
+        """Look for steps to start. Calls in one turn of the loop are served together."""
         if self._poked:
             return
         self._poked = not delay
@@ -101,12 +114,16 @@ class Lanes:
     def _dispatch(self) -> None:
         self._poked, now = False, asyncio.get_running_loop().time()
         for state, step in () if self._closed or self._paused() else next_steps(self.modules, now):
-            claimed = None
-            if step in (Step.RUN, Step.ASK):
+            claimed, converge = None, self.converge
+            if state.asked and step is Step.RUN and is_ahead_of_its_turn(state, self.modules):
+                claimed, converge = state.due, state.succeeded
+            elif step in (Step.RUN, Step.ASK):
                 claimed, state.due = state.due, None
+            if step is Step.RUN:
+                state.present, state.asked = True, False
             state.step = step
             task = self._tasks[state] = asyncio.create_task(
-                self._take(state, step, self.converge), name=f"module {state.name}"
+                self._take(state, step, converge), name=f"module {state.name}"
             )
             task.add_done_callback(partial(self._ended, state, claimed))
         if retries := [state.retry_at for state in self.modules.values() if state.retry_at > now]:
@@ -117,6 +134,10 @@ class Lanes:
         cause = self.causes.get(state.name) or Cause(STARTUP)
         with logs.fields({"module": state.name, "queue": "main", "task.id": new_id()} | cause.log_fields()):
             log.debug(f"{TASK_TYPES[step]} starts", **{"task.flow": "start"})
+            loop = asyncio.get_running_loop()
+            patience = (
+                loop.call_later(PURGE_PATIENCE_SECONDS, self._stop_waiting_for_purges) if state.module.gone else None
+            )
             try:
                 await self._perform(state, step, cause)
             except Abandoned:
@@ -124,12 +145,20 @@ class Lanes:
             except Exception as error:
                 self._failed(state, step, converge, error)
                 raise
+            finally:
+                if patience:
+                    patience.cancel()
             self._succeeded(state, step, converge)
+
+    def _stop_waiting_for_purges(self) -> None:
+        for state in self.modules.values():
+            state.overdue = state.module.gone
+        self.poke()
 
     def _failed(self, state: ModuleState, step: Step, converge: int, error: Exception) -> None:
         state.failures, state.error = state.failures + 1, describe(error)
         if _is_its_turn(state, step):
-            state.tried = converge
+            state.tried = max(state.tried, converge)
         # A request that came in meanwhile means new values, which deserve a try at once.
         delay = 0 if state.due is not None and step in (Step.RUN, Step.ASK) else retry_delay(state.failures)
         state.retry_at = asyncio.get_running_loop().time() + delay
@@ -143,10 +172,12 @@ class Lanes:
         elif step is Step.DELETE:
             state.present = state.prepared = False
             state.due = state.due or self.converge
+            if state.module.gone:
+                del self.modules[state.name]
         elif _is_its_turn(state, step):
             if step is Step.RUN and (state.failures or state.succeeded < converge):
                 self._ask_later_scripts(state)
-            state.tried = state.succeeded = converge
+            state.tried, state.succeeded = max(state.tried, converge), converge
         state.failures, state.error, state.retry_at = 0, "", 0
         log.log(
             "info" if step in _DONE else "debug", _DONE.get(step, f"{TASK_TYPES[step]} ends"), **{"task.flow": "end"}
@@ -165,14 +196,14 @@ class Lanes:
             state.due = claimed
         self.poke()
 
-    async def close(self, spare: Callable[[ModuleState], bool], grace: float) -> None:
-        """Stop all steps. Those that `spare` picks get `grace` seconds to reach a point where it no longer does."""
+    async def close(self, grace: float) -> None:
+        """Stop all steps. A helm that is changing a release gets `grace` seconds to finish."""
         self._closed = True
         deadline = asyncio.get_running_loop().time() + grace
         stopped: set[ModuleState] = set()
         while self._tasks:
             for state in self._tasks.keys() - stopped:
-                if not spare(state) or asyncio.get_running_loop().time() >= deadline:
+                if not state.runner.writing or asyncio.get_running_loop().time() >= deadline:
                     stopped.add(state)
                     self.interrupt(state)
             await asyncio.wait(self._tasks.values(), timeout=0.05)

@@ -10,13 +10,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import groupby
+from typing import Protocol
 
 from addon_operator.modules.catalog import Module
-from addon_operator.modules.enabling import EnabledState, Enablement
+from addon_operator.modules.enabling import IN_DOUBT, EnabledState, Enablement
+from addon_operator.runtime.telemetry.causes import Cause
 
 ALONE = 0  # due by itself, outside any converge and its order
+PURGE_PATIENCE_SECONDS = 30  # then modules start, although an uninstall is still waiting for its chart's hooks
 
-# Looking up an enum's member is slow, and the plan asks about every module after every step.
+# Looking up an enum's member is slow, and these functions ask about every module after every step.
 _ENABLED, _DISABLED = EnabledState.ENABLED, EnabledState.DISABLED
 
 
@@ -27,6 +30,25 @@ class Step(Enum):
     DELETE = auto()
 
 
+class StepRunner(Protocol):
+    """Carries out the steps of one module."""
+
+    @property
+    def has_started(self) -> bool:
+        """It has a release, or has run in an earlier process."""
+
+    @property
+    def writing(self) -> bool:
+        """Stopping its step now would leave its release half done."""
+
+    async def perform(self, step: Step, cause: Cause) -> None: ...
+
+    def values_changed(self) -> None: ...
+
+    def dismiss(self) -> None:
+        """Drop its tasks and stop its schedules."""
+
+
 @dataclass(eq=False)
 class ModuleState:
     module: Module
@@ -35,12 +57,15 @@ class ModuleState:
     kept_because: str = ""  # why it may not be uninstalled yet, though it is disabled
     prepared: bool = False
     due: int | None = None
+    asked: bool = False  # it has run before, and may run again ahead of the converge that it is due in
     tried: int = 0
     succeeded: int = 0
     step: Step | None = None  # in progress
     failures: int = 0
     error: str = ""
     retry_at: float = 0
+    overdue: bool = False  # its purge takes so long that nothing waits for it any more
+    runner: StepRunner = field(init=False, repr=False)
 
     @property
     def name(self) -> str:
@@ -69,12 +94,12 @@ def retry_delay(failures: int) -> float:
 def next_steps(modules: Modules, now: float) -> list[tuple[ModuleState, Step]]:
     """CRDs come first, then deletions in reverse order, then runs. Whatever has failed once holds up nothing."""
     steps = [(state, Step.PREPARE) for state in modules.values() if not state.prepared and state.enabled]
-    held = any(not state.failures for state, _ in steps)
+    blocked = any(not state.failures for state, _ in steps)
     for _, same_order in groupby(_free_to_leave(modules), lambda state: state.module.order):
         group = list(same_order)
-        steps += [(state, Step.DELETE) for state in group if not held or state.failures]
-        held = held or any(not state.failures for state in group)
-    steps += _turns(modules, ALONE if held else math.inf)
+        steps += [(state, Step.DELETE) for state in group if not blocked or state.failures]
+        blocked = blocked or any(not (state.failures or state.overdue) for state in group)
+    steps += _turns(modules, ALONE if blocked else math.inf)
     return [(state, step) for state, step in steps if state.step is None and state.retry_at <= now]
 
 
@@ -96,13 +121,19 @@ def _turns(modules: Modules, passed: float) -> Iterator[tuple[ModuleState, Step]
     for state in modules.values():
         if state.module.order != order:
             order, reached = state.module.order, passed
-        if state.due is not None and state.due <= reached:
+        if state.due is not None and (state.due <= reached or state.asked):
             if state.enabled and state.prepared and not unmet_requirement(state, modules):
                 yield state, Step.RUN
             elif state.to_be_asked and not state.leaving:
                 yield state, Step.ASK
         if passed >= oldest and state.succeeded < newest:  # else it makes no difference to any module that is due
             passed = min(passed, _passed(state, unmet_requirement(state, modules) is not None))
+
+
+def is_ahead_of_its_turn(state: ModuleState, modules: Modules) -> bool:
+    """Whether a run that starts now is not the one that its converge waits for."""
+    earlier = (other for other in modules.values() if other.module.order < state.module.order)
+    return any(_passed(other, unmet_requirement(other, modules) is not None) < (state.due or 0) for other in earlier)
 
 
 def _passed(state: ModuleState, waits_for_requirement: bool) -> float:
@@ -141,13 +172,9 @@ def _still_needs(state: ModuleState) -> list[str]:
 
 def is_settled(state: ModuleState, modules: Modules, converge: int) -> bool:
     """Whether the module has done its part in a converge. `afterAll` and readiness wait for all to."""
-    if state.enablement.state in (
-        EnabledState.INVALID,
-        EnabledState.WAITING,
-        EnabledState.UNDECIDED,
-        EnabledState.SCRIPT_SAID_NO_ONCE,
-    ):
+    if state.enablement.state in (*IN_DOUBT, EnabledState.SCRIPT_SAID_NO_ONCE):
         return False
     if state.leaving:
-        return bool(dependents_in_the_way(state, modules))
+        is_slow_purge = state.module.gone and (state.overdue or state.failures > 0)
+        return is_slow_purge or bool(dependents_in_the_way(state, modules))
     return state.succeeded >= converge if state.enabled or state.to_be_asked else True

@@ -9,30 +9,35 @@ from addon_operator.filters.pool import FilterLimit
 from addon_operator.hooks.backlog import COLLAPSED
 from addon_operator.hooks.config.bindings import Kubernetes
 from addon_operator.hooks.loading import Hook
-from addon_operator.hooks.monitors import Monitor
+from addon_operator.hooks.monitors import Monitor, Sources
 from addon_operator.hooks.snapshots import Event, Snapshot
-from addon_operator.runtime.services import Services
+from addon_operator.runtime.telemetry.metrics import Metrics
 
 log = logs.logger("hooks")
 
 
 class BindingWatch:
     def __init__(
-        self, hook: Hook, binding: Kubernetes, services: Services, on_event: Callable[["BindingWatch", Event], None]
+        self,
+        hook: Hook,
+        binding: Kubernetes,
+        sources: Sources,
+        metrics: Metrics,
+        on_event: Callable[["BindingWatch", Event], None],
     ) -> None:
         self.hook, self.binding = hook, binding
         self.labels = hook.module or "", hook.name, binding.name, binding.queue, binding.kind
         self.monitor: Monitor | None = None
         self.queued = self.synchronized = False  # its Synchronization
         self._filter_trouble = ""
-        self._services, self._on_event = services, on_event
+        self._sources, self._metrics, self._on_event = sources, metrics, on_event
         self._starting: asyncio.Task[Exception | None] | None = None
 
     @property
     def snapshot(self) -> Snapshot:
         if self.monitor:
             return self.monitor.snapshot
-        self._services.metrics.count("binding_monitor_missing_total", self.binding.name)
+        self._metrics.count("binding_monitor_missing_total", self.binding.name)
         return Snapshot(self.binding.kind, self.binding.keep_objects)
 
     @property
@@ -47,7 +52,7 @@ class BindingWatch:
         return await asyncio.shield(self._starting)
 
     async def _start(self) -> Exception | None:
-        monitor = Monitor(self.binding, self._services.sources, self)
+        monitor = Monitor(self.binding, self._sources, self)
         try:
             await monitor.start()
         except Exception as error:
@@ -76,8 +81,8 @@ class BindingWatch:
 
     def worked(self, objects: int, filter_seconds: float, seconds: float) -> None:
         if self.binding.jq_filter:
-            self._services.metrics.observe("kube_jq_filter_duration_seconds", *self.labels, seconds=filter_seconds)
-        self._services.metrics.observe("kube_event_duration_seconds", *self.labels, seconds=seconds)
+            self._metrics.observe("kube_jq_filter_duration_seconds", *self.labels, seconds=filter_seconds)
+        self._metrics.observe("kube_event_duration_seconds", *self.labels, seconds=seconds)
 
     def troubled(self, error: OperatorError | None) -> None:
         self._filter_trouble = str(self.failure(error)) if isinstance(error, FilterLimit) else ""

@@ -3,45 +3,60 @@
 import asyncio
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from addon_operator import logs
 from addon_operator.errors import InvalidInput, OperatorError
 from addon_operator.hooks.config.bindings import MAIN_QUEUE, Admission, Conversion, Kubernetes, Schedule
-from addon_operator.hooks.contexts import Context, without_repeated_groups
-from addon_operator.hooks.loading import Hook
+from addon_operator.hooks.contexts import Binding, Context, without_repeated_groups
+from addon_operator.hooks.loading import Hook, Loader, in_order
+from addon_operator.hooks.monitors import Sources
 from addon_operator.hooks.snapshots import Event
 from addon_operator.kube.api import UnknownKind
 from addon_operator.kube.transport import TokenBucket
+from addon_operator.modules.revisions import Revision
+from addon_operator.runtime.background import Background
 from addon_operator.runtime.dispatch import schedules
 from addon_operator.runtime.dispatch.binding_watch import BindingWatch
 from addon_operator.runtime.dispatch.queues import NamedQueues, Queue, Task
-from addon_operator.runtime.dispatch.runner import Call, HookRunner
+from addon_operator.runtime.dispatch.runner import Call, HookRunner, Outcome
 from addon_operator.runtime.telemetry.causes import Cause
+from addon_operator.runtime.telemetry.metrics import Metrics
+from addon_operator.runtime.telemetry.timeline import Timeline
+from addon_operator.values.dynamic import Setter
 
 _LISTING_SECONDS = 2
 
 log = logs.logger("hooks")
 
 
+@dataclass(frozen=True)
+class Dispatch:
+    """What all sets of hooks share."""
+
+    loader: Loader
+    runner: HookRunner
+    queues: NamedQueues
+    sources: Sources
+    background: Background
+    metrics: Metrics
+    timeline: Timeline
+    times_queue_actions: bool
+
+
 class HookSet:
     """Every stage may be asked for again, and goes on from where it failed. Callers hold the lane's lock."""
 
-    def __init__(
-        self, module: str | None, root: Path, lane: Queue, named: NamedQueues, hook_runner: HookRunner
-    ) -> None:
+    def __init__(self, module: str | None, root: Path, lane: Queue, dispatch: Dispatch) -> None:
         self.module, self.hooks = module, list[Hook]()
         self.skipped: list[InvalidInput] = []  # files that look like hooks but cannot run
         self.watched: dict[Hook, list[BindingWatch]] = {}
         self.started = self.dismissed = False
-        self._root, self._lane, self._named, self._hook_runner, self._services = (
-            root,
-            lane,
-            named,
-            hook_runner,
-            hook_runner.services,
-        )
+        self._root, self._lane, self._dispatch = root, lane, dispatch
+        self._revision: Revision | None = None
+        self._failed_to_synchronize: set[tuple[str, str]] = set()  # by hook and binding, under `allowFailure`
         self._loading = asyncio.Lock()
         self._loaded = self._started_up = False
         self._queues: dict[str, Queue] = {MAIN_QUEUE: lane}
@@ -58,22 +73,61 @@ class HookSet:
     def all_watched(self) -> list[BindingWatch]:
         return [watched for of_hook in self.watched.values() for watched in of_hook]
 
+    def follow(self, revision: Revision | None, root: Path) -> None:
+        """The same files may be in another place now, after a link was swapped."""
+        for hook in self.hooks if root != self._root else ():
+            hook.program = hook.program.moved(self._root, root)
+        self._revision, self._root = revision, root
+
+    def is_of(self, revision: Revision | None) -> bool:
+        return (revision and revision.digest) == (self._revision and self._revision.digest)
+
+    def is_left_out_at_start(self, setter: Setter) -> bool:
+        """Whether this hook and binding still exist, and the start has not waited for them to set their values anew."""
+        hook = next((hook for hook in self.hooks if hook.name == setter.hook), None)
+        if hook is None or setter.type in ("onStartup", "beforeAll", "beforeHelm"):
+            return False
+        config = hook.config
+        bindings: Sequence[Binding | str] = (
+            *config.orders,
+            *config.schedules,
+            *config.kubernetes,
+            *config.admissions,
+            *config.conversions,
+        )
+        for context in map(Context, bindings):
+            if (context.binding_type, context.name) == (setter.type, setter.binding):
+                binding = context.binding
+                if not (isinstance(binding, Kubernetes) and config.version):
+                    return True
+                is_awaited = binding.on_synchronization and binding.wait_for_synchronization
+                return not is_awaited or (hook.name, binding.name) in self._failed_to_synchronize
+        return False
+
+    async def _run(self, call: Call) -> Outcome:
+        if self._revision and self._revision.is_swapped():
+            await asyncio.to_thread(self._revision.check)
+        return await self._dispatch.runner.run(call)
+
     async def load(self) -> None:
         async with self._loading:
             if self._loaded:
                 return
-            with self._services.timeline.span(self.module, "hook", "--config"):
-                loaded = await self._services.loader.load(self._root, self.module)
+            with self._dispatch.timeline.span(self.module, "hook", "--config"):
+                loaded = await self._dispatch.loader.load(self._root, self.module)
             for skipped in loaded.skipped:
                 log.warn(str(skipped), module=self.module)
             self.hooks, self.skipped, self._loaded = loaded.hooks, loaded.skipped, True
             for hook in self.hooks:
                 config = hook.config
-                self.watched[hook] = [BindingWatch(hook, b, self._services, self._on_event) for b in config.kubernetes]
+                self.watched[hook] = [
+                    BindingWatch(hook, b, self._dispatch.sources, self._dispatch.metrics, self._on_event)
+                    for b in config.kubernetes
+                ]
                 if config.min_interval:
                     self._buckets[hook] = TokenBucket(config.min_interval, config.burst)
                 for queue in {b.queue for b in config.kubernetes} | {b.queue for b in config.schedules}:
-                    self._queues[queue] = self._lane if queue == MAIN_QUEUE else self._named.get(queue)
+                    self._queues[queue] = self._lane if queue == MAIN_QUEUE else self._dispatch.queues.get(queue)
 
     async def start_up(self, cause: Cause) -> None:
         await self.load()
@@ -94,15 +148,15 @@ class HookSet:
                 await self._synchronize_in_lane(hook, cause)
         for watched in self.all_watched():
             if watched.binding.wait_for_synchronization and not watched.synchronized:
-                with self._services.timeline.span(self.module, "hook", f"{watched.hook.name}: Synchronization"):
+                with self._dispatch.timeline.span(self.module, "hook", f"{watched.hook.name}: Synchronization"):
                     await self._queues[watched.binding.queue].until(partial(getattr, watched, "synchronized"))
         self.started = True
         if entries := [(b.crontab, partial(self._add, hook, b)) for hook in self.hooks for b in hook.config.schedules]:
-            self._ticker = self._services.background.keep("Schedules", lambda: schedules.tick(entries))
+            self._ticker = self._dispatch.background.keep("Schedules", lambda: schedules.tick(entries))
 
     async def _start_watches(self, wanted: Sequence[BindingWatch], *, kinds_may_lack: bool = False) -> None:
         if waiting := [watched for watched in wanted if not watched.monitor]:
-            with self._services.timeline.span(self.module, "other", "listing objects for hooks"):
+            with self._dispatch.timeline.span(self.module, "other", "listing objects for hooks"):
                 errors = await asyncio.gather(*(watched.start() for watched in waiting))
             for watched, error in zip(waiting, errors, strict=True):
                 if error and not (kinds_may_lack and isinstance(error, UnknownKind)):
@@ -140,12 +194,11 @@ class HookSet:
     async def run_in_order(self, key: str, cause: Cause) -> list[str]:
         """Returns the hooks that changed values."""
         changed_by = []
-        bound = [hook for hook in self.hooks if key in hook.config.orders]
-        for hook in sorted(bound, key=lambda hook: hook.config.orders[key]):
+        for hook in in_order(self.hooks, key):
             await self._take_token(hook)
             snapshots = [] if key == "onStartup" else [watched.snapshot for watched in self.watched[hook]]
-            with self._services.timeline.span(self.module, "hook", f"{hook.name}: {key}"):
-                if (await self._hook_runner.run(Call(hook, [Context(key)], snapshots, cause))).changed_values:
+            with self._dispatch.timeline.span(self.module, "hook", f"{hook.name}: {key}"):
+                if (await self._run(Call(hook, [Context(key)], snapshots, cause))).changed_values:
                     changed_by.append(str(hook.path))
         return changed_by
 
@@ -161,7 +214,7 @@ class HookSet:
         call = Call(
             hook, [context], snapshots, Cause("Webhook"), "", in_lifecycle=False, response=response, dry_run=dry_run
         )
-        return (await self._hook_runner.run(call)).response
+        return (await self._run(call)).response
 
     def _on_event(self, watched: BindingWatch, event: Event) -> None:
         self._add(watched.hook, watched.binding, event)
@@ -171,7 +224,7 @@ class HookSet:
             return
         task = Task(hook, binding, [Context(binding, event)], Cause("Kubernetes" if event else "Schedule"), self)
         log.debug("Hook is queued", module=self.module, hook=hook.name, queue=binding.queue, **{"task.flow": "add"})
-        metrics, timed = self._services.metrics, self._services.settings.queue_action_metrics
+        metrics, timed = self._dispatch.metrics, self._dispatch.times_queue_actions
         with metrics.timed("tasks_queue_action_duration_seconds", binding.queue, "AddLast") if timed else nullcontext():
             self._queues[binding.queue].add(task)
 
@@ -187,7 +240,7 @@ class HookSet:
         if task.queued_at and not task.failures:
             labels = hook.module or "", hook.name, binding.name, binding.queue
             waited = asyncio.get_running_loop().time() - task.queued_at
-            self._services.metrics.count("task_wait_in_queue_seconds_total", *labels, by=waited)
+            self._dispatch.metrics.count("task_wait_in_queue_seconds_total", *labels, by=waited)
         for watched in self._synchronized_by(task):
             assert watched.monitor
             watched.monitor.forget_held()
@@ -196,9 +249,13 @@ class HookSet:
         call = Call(hook, task.contexts, snapshots, task.cause, binding.queue, in_lifecycle, binding.allow_failure)
         shown = in_lifecycle and binding.queue == MAIN_QUEUE
         try:
-            span = self._services.timeline.span(self.module, "hook", f"{hook.name}: Synchronization")
+            span = self._dispatch.timeline.span(self.module, "hook", f"{hook.name}: Synchronization")
             with span if shown else nullcontext():
-                await self._hook_runner.run(call)
+                await self._run(call)
+        except Exception:
+            if binding.allow_failure:
+                self._failed_to_synchronize |= {(hook.name, other.name) for other in task.synchronizes}
+            raise
         finally:
             for snapshot in snapshots:
                 snapshot.since_last_read.clear()

@@ -1,30 +1,49 @@
-"""The CRDs that one module ships: applied before any module runs, and removed after it if nothing needs them."""
+"""The CRDs that one module ships, which are applied before any module runs."""
 
 import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 from addon_operator import logs
 from addon_operator.documents.jsonio import Json
-from addon_operator.errors import OperatorError, describe
+from addon_operator.errors import InvalidInput, OperatorError, describe
 from addon_operator.helm.chart.crd_files import Shipped, crd_files, has_crds, parse_crds
+from addon_operator.helm.crds import Crds
+from addon_operator.helm.release.facts import CRD
+from addon_operator.helm.release.releases import Releases
 from addon_operator.helm.render.inputs import Inputs
 from addon_operator.hooks.config.bindings import Kubernetes
 from addon_operator.modules.catalog import Module
-from addon_operator.runtime.services import Services
+from addon_operator.runtime.kept import KeptObjects
+from addon_operator.runtime.telemetry.timeline import Timeline
+from addon_operator.settings import Settings
 
 _EARLY_KIND = "ConversionWebhook"
 
 log = logs.logger("crds")
 
 
+@dataclass(frozen=True)
+class CrdApplier:
+    """What the CRDs of all modules share."""
+
+    crds: Crds
+    releases: Releases
+    kept: KeptObjects
+    settings: Settings
+    timeline: Timeline
+    # Taken in module order, so that the same module wins each time if two ship a CRD.
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
 class ShippedCrds:
     """`inputs` gives what Helm would be given now. Before the module's hooks have run, that may well fail."""
 
-    def __init__(self, services: Services, turn: asyncio.Lock, inputs: Callable[[], Awaitable[Inputs]]) -> None:
+    def __init__(self, shared: CrdApplier, inputs: Callable[[], Awaitable[Inputs]]) -> None:
         self.names: set[str] | None = None  # of what was applied
-        self._services, self._turn, self._inputs = services, turn, inputs
+        self._shared, self._inputs = shared, inputs
         self._read_for: tuple[str, bytes] | None = None
         self._applied_files: set[bytes] = set()  # by digest; parsing a large chart's CRDs takes seconds
 
@@ -36,6 +55,13 @@ class ShippedCrds:
     async def read(self, module: Module) -> list[Shipped]:
         return (await self._read(module, await self._early_inputs(module), ()))[0]
 
+    async def created_by_us(self, module: Module) -> list[Json]:
+        """As the module ships them."""
+        shipped: list[Shipped] = []
+        with suppress(InvalidInput):  # then none of them was applied
+            shipped = await self.read(module)
+        return [item.object for item in shipped if item.is_crd and await self._shared.crds.created_by_us(item.name)]
+
     async def _read(
         self, module: Module, inputs: Inputs | None, known: Collection[bytes]
     ) -> tuple[list[Shipped], set[bytes]]:
@@ -46,13 +72,15 @@ class ShippedCrds:
         def read() -> tuple[list[Shipped], set[bytes]]:
             files = crd_files(module, inputs.chart, inputs.values) if inputs else crd_files(module, None, {})
             new = {file: digest for file in files if (digest := hashlib.sha256(file[1]).digest()) not in known}
-            return parse_crds(new, self._services.settings), {*new.values()}
+            if module.revision:
+                module.revision.check()
+            return parse_crds(new, self._shared.settings), {*new.values()}
 
         return await asyncio.to_thread(read)
 
     async def apply(self, module: Module) -> None:
         inputs = await self._early_inputs(module)
-        self.names, self._applied_files = set(), set()
+        self.names, self._applied_files = None, set()
         await self._apply(module, inputs)
         if inputs and inputs.chart.mentions(_EARLY_KIND.encode()):
             try:
@@ -71,20 +99,21 @@ class ShippedCrds:
         applied = self.names or set()
         shipped, files = await self._read(module, inputs, self._applied_files if self.names else ())
         if new := [item for item in shipped if item.name not in applied]:
-            async with self._turn:  # in module order, so that the same one wins each time if two ship a CRD
-                with self._services.timeline.span(module.name, "other", "crds"):
-                    await self._services.crds.apply(new)
+            async with self._shared.turn:
+                with self._shared.timeline.span(module.name, "other", "crds"):
+                    await self._shared.crds.apply(new)
+            await self._shared.kept.take_back({(*CRD, "", item.name) for item in new})
         self.names = applied | {item.name for item in new}
         self._applied_files |= files
         self._read_for = (inputs.chart.digest, inputs.values_json) if inputs else None
 
     async def _apply_conversion_webhooks(self, inputs: Inputs) -> None:
         """Earlier modules may need these objects to read a CRD at all."""
-        api = self._services.api
-        rendered = await self._services.releases.renderer.render(inputs, await api.discovery.served())
+        api = self._shared.releases.api
+        rendered = await self._shared.releases.renderer.render(inputs, await api.discovery.served())
         for object in (object for object in rendered.objects if object.get("kind") == _EARLY_KIND):
             resource = await api.resource(_EARLY_KIND, object.get("apiVersion"))
-            metadata = ({"namespace": inputs.place.namespace} if resource.namespaced else {}) | object["metadata"]
+            metadata = ({"namespace": inputs.release.namespace} if resource.namespaced else {}) | object["metadata"]
             where = metadata.get("namespace"), metadata.get("name", "")
             if await api.get(resource, *where):
                 await api.patch(resource, *where, object, fieldManager="helm")

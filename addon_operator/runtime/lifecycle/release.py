@@ -1,145 +1,165 @@
-"""The Helm step of one module's run, and what is known of its release between runs."""
+"""The Helm step of one module's run, and the uninstall of its releases."""
 
 import asyncio
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 
-from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
-from addon_operator.helm.release.attempt import Deployed
-from addon_operator.helm.release.decision import is_paused
+from addon_operator.helm.release import maintenance
+from addon_operator.helm.release.attempt import Request
+from addon_operator.helm.release.change import Action
+from addon_operator.helm.release.comparison import Renders
+from addon_operator.helm.release.decision import Need, is_frozen
+from addon_operator.helm.release.gate import Why
+from addon_operator.helm.release.live import located
+from addon_operator.helm.release.observe import CrdUser
+from addon_operator.helm.release.reconcile import apply, examine
 from addon_operator.helm.release.records import Record
+from addon_operator.helm.release.releases import Releases
+from addon_operator.helm.release.state import Release, Revision
+from addon_operator.helm.release.uninstall import uninstall
 from addon_operator.helm.release.wait import Superseded
-from addon_operator.helm.render.inputs import Inputs, ReleaseKey
+from addon_operator.helm.release.writer import Refused, Writer
+from addon_operator.helm.render.inputs import Inputs
+from addon_operator.helm.render.manifests import Identity, Ref
 from addon_operator.runtime.autoheal.healer import Healer
 from addon_operator.runtime.converge.lanes import Abandoned
 from addon_operator.runtime.converge.steps import ModuleState
 from addon_operator.runtime.inventory import Inventory
 from addon_operator.runtime.lifecycle.crds import ShippedCrds
-from addon_operator.runtime.services import Services
+from addon_operator.runtime.lifecycle.enabling import Enabling
+from addon_operator.runtime.lifecycle.progress import ModuleProgress
+from addon_operator.runtime.saving import Saver
 from addon_operator.runtime.telemetry.causes import Cause
+from addon_operator.runtime.telemetry.events import Events
 from addon_operator.values.overrides import Overrides
+from addon_operator.values.store import ValuesStore
+
+
+@dataclass(frozen=True)
+class Releasing:
+    """What the Helm steps of all modules share."""
+
+    releases: Releases
+    inventory: Inventory
+    enabling: Enabling
+    values: ValuesStore
+    saver: Saver
+    events: Events
+    crd_user: CrdUser
+    nelm: bool
 
 
 class HelmStep:
-    def __init__(
-        self,
-        state: ModuleState,
-        services: Services,
-        inventory: Inventory,
-        healer: Healer,
-        in_maintenance: Callable[[], bool],
-        changed: Callable[[], None],
-    ) -> None:
-        self.deployed: Deployed | None = None
-        self.superseded = asyncio.Event()
-        self.waiting = ""  # for which workloads
-        self.writing = False  # stopping now would leave the release half done
-        self.in_maintenance = in_maintenance
-        self._state, self._services, self._inventory, self._healer, self._changed = (
-            state,
-            services,
-            inventory,
-            healer,
-            changed,
-        )
-        self._activation = ""
+    def __init__(self, state: ModuleState, shared: Releasing, progress: ModuleProgress, healer: Healer) -> None:
+        self.progress, self.superseded = progress, asyncio.Event()
+        self.revision: Revision | None = None  # the one that auto-heal follows
+        self.checksums: Mapping[Identity, tuple[Ref, str]] = {}  # of its objects
+        self._state, self._shared, self._healer = state, shared, healer
+        self._releases, self._inventory = shared.releases, shared.inventory
         self._deadline = "", 0.0
-        self._last_values: dict[str, Json] | None = None
+
+    @property
+    def frozen(self) -> bool:
+        """The module is paused, so nothing of its release may change."""
+        name = self._state.name
+        paused, installed = self._shared.enabling.is_paused(self._state.module), self._shared.saver[name].installed
+        releases = (*self._inventory.former_releases(name), self._inventory.release_of(name))
+        return any(is_frozen(release.history, paused=paused, was_installed=installed) for release in releases)
 
     async def inputs(self, overrides: Overrides | None = None) -> Inputs:
-        name, live = self._state.name, self._services.values
-        values = live.view(name).for_helm()
-        return await self._services.releases.renderer.inputs(
-            self._state.module,
-            overrides.apply(values) if overrides else values,
-            live.enabled,
-            self._inventory.place_of(name),
-            self.in_maintenance(),
-        )
+        module, values = self._state.module, self._shared.values
+        view, key = values.view(module.name), self._inventory.release_of(module.name).key
+        given = overrides.apply(view.for_helm()) if overrides else view.for_helm()
+        is_elsewhere = key.namespace != self._releases.records.owner[0]
+        secrets = values.secret_paths(view) if is_elsewhere else frozenset()
+        return await self._releases.renderer.inputs(module, given, values.enabled, key, secrets)
+
+    def writer(self, release: Release) -> Writer:
+        return self._releases.writer(self._state.module, release, self._shared.crd_user, self.progress)
 
     async def run(self, cause: Cause, crds: ShippedCrds, *, forced: bool) -> None:
-        services, name = self._services, self._state.name
-        self._activation, place = cause.activation, self._inventory.place_of(name)
-        with services.metrics.timed("module_helm_seconds", name, cause.activation):
-            services.values.sections[name].check_for_helm()
-            history = await services.releases.history(place)
-            if is_paused(history[-1] if history else None, self.in_maintenance()):
-                self._inventory.note(place, history[-1])
+        name, progress = self._state.name, self.progress
+        progress.activation, release = cause.activation, self._inventory.release_of(name)
+        with progress.metrics.timed("module_helm_seconds", name, cause.activation):
+            await release.catch_up()
+            if not self.frozen:
+                self.superseded.clear()
+                self._shared.values.sections[name].check_for_helm()
+                inputs = await self.inputs()
+                await crds.catch_up(inputs)
+                await self._leave_former_namespaces(release, inputs)
+                await self._mark_maintenance([release], only_end=True)
+                await self._apply(release, inputs, forced=forced)
+            if self.frozen:
                 self._healer.stop()
-                return
-            self.superseded.clear()
-            services.values.sections[name].check_for_helm()  # they may have changed meanwhile
-            inputs = await self.inputs()
-            await crds.catch_up(inputs)
-            await self._leave_former_places(inputs)
-            likely = self._last_values is not None and inputs.likely_renders_unlike(self._last_values)
-            self._last_values = inputs.values
-            try:
-                await services.releases.apply(inputs, history, self, forced=forced, change_is_likely=likely)
-            except Superseded:
-                raise Abandoned from None
-            except OperatorError:
-                with suppress(OperatorError):
-                    await self._inventory.history(place)
-                    await self._watch_over_release(inputs)
-                raise
-            finally:
-                self.waiting = ""
-            assert self.deployed
-            self._deadline = "", 0.0
-            self._inventory.note(place, self.deployed.record)
-            await self._watch_over_release(inputs)
+                await self._mark_maintenance(self._inventory.releases_of(name))
 
-    async def _leave_former_places(self, inputs: Inputs) -> None:
-        inventory, module = self._inventory, self._state.module
-        for place in inventory.former_places(module.name):
-            asked_for = module.definition.confirm_disabling
-            if missing := inventory.confirmation_missing(module.name, [inventory.releases[place]], asked_for=asked_for):
-                raise OperatorError(f"release {place} is to move to {inputs.place.namespace}, but {missing}")
-            # A chart that does not render must not cost the release that works.
-            await self._services.releases.renderer.render(inputs, await self._services.api.discovery.served())
-            await self.uninstall(place)
+    async def _mark_maintenance(self, releases: Sequence[Release], *, only_end: bool = False) -> None:
+        in_maintenance = not only_end and self._shared.enabling.in_maintenance(self._state.module)
+        for release in releases:
+            await maintenance.mark(self._releases.api, self._releases.records, release, in_maintenance=in_maintenance)
 
-    async def _watch_over_release(self, inputs: Inputs) -> None:
-        if inputs.maintenance:
+    async def _apply(self, release: Release, inputs: Inputs, *, forced: bool) -> None:
+        absent = await self._healer.absent() if await self._follow(release) else []
+        if not release.is_ours:  # it is not healed unless it is adopted
             self._healer.stop()
-        elif self.deployed:
-            await self._healer.follow(self.deployed)
-
-    async def uninstall(self, place: ReleaseKey) -> None:
-        with self._writing(), self._services.timeline.span(self._state.name, "helm", "uninstall"):
-            await self._inventory.uninstall(place)
-        self.deployed = None
-
-    @contextmanager
-    def _writing(self, writing: bool = True) -> Iterator[None]:
-        self.writing = writing
+        request = Request(inputs, forced, absent, self.superseded, self.inputs, self._deadline_of)
         try:
-            yield
+            outcome = await apply(self.writer(release), self._releases.renderer, request, nelm=self._shared.nelm)
+        except Superseded:
+            raise Abandoned from None
+        except OperatorError:
+            with suppress(OperatorError):
+                await release.refresh()
+                if release.is_ours:
+                    await self._follow(release)
+            raise
         finally:
-            self.writing = False
+            self.progress.waiting_for("")
+        self._deadline = "", 0.0
+        await self._follow(release)
+        await self.progress.kept.take_back(self.checksums)
+        for adopted in outcome.change.of(Action.ADOPT) if outcome.change else ():
+            self._shared.events.record(self._state.name, "Adopted", f"{adopted.ref.title} is adopted: {adopted.reason}")
 
-    async def any_absent(self, deployed: Deployed) -> bool:
-        await self._healer.follow(deployed)
-        return bool(await self._healer.absent())
+    async def _follow(self, release: Release) -> bool:
+        """Has auto-heal follow the last revision. False if that is not deployed."""
+        revision = await release.read(keep_objects=self._state.module.definition.drift != "ignore")
+        if revision is None:
+            return False
+        await self._healer.follow(release, revision)
+        if revision is not self.revision:
+            served = await self._releases.api.discovery.served()
+            objects = {located(served, ref): checksum for ref, checksum in revision.checksums.items()}
+            self.revision, self.checksums = revision, {ref.identity: (ref, sum) for ref, sum in objects.items()}
+        return True
 
-    @contextmanager
-    def timed(self, operation: str) -> Iterator[None]:
-        services, name = self._services, self._state.name
-        with (
-            services.metrics.timed("helm_operation_seconds", name, self._activation, operation),
-            services.timeline.span(name, "helm", operation),
-            self._writing(operation == "upgrade"),
-        ):
-            yield
+    async def _leave_former_namespaces(self, release: Release, inputs: Inputs) -> None:
+        async def is_confirmed() -> None:
+            if missing := self._shared.enabling.confirmation_missing(self._state):
+                raise OperatorError(f"release {former.key} is to move to {release.key.namespace}, but {missing}")
 
-    def waiting_for(self, what: str) -> None:
-        self.waiting = what
-        self._changed()
+        for former in self._inventory.former_releases(self._state.name):
+            await is_confirmed()
+            # A chart that does not render, or has nowhere to go, must not cost the release that works.
+            renders = Renders(self._releases.renderer, inputs, await self._releases.api.discovery.served())
+            await renders.first()
+            decision, _ = await examine(self._releases.records, release, renders, Request(inputs))
+            if decision.need is Need.REFUSE:
+                raise Refused(decision.reason)
+            await self.uninstall(former, Why.MOVED, is_confirmed)
 
-    def deadline(self, record: Record, timeout: float) -> float:
+    async def uninstall(self, release: Release, why: Why, last_check: Callable[[], Awaitable[None]]) -> None:
+        await release.refresh()
+        if release.is_ours:
+            with self.progress.timeline.span(None if why is Why.GONE else self._state.name, "helm", "uninstall"):
+                await uninstall(self.writer(release), why, last_check)
+        self.revision, self.checksums = None, {}
+
+    def _deadline_of(self, record: Record) -> float:
         """The time runs until the workloads have been ready, however often the module runs meanwhile."""
         if self._deadline[0] != record.uid:
-            self._deadline = record.uid, asyncio.get_running_loop().time() + timeout
+            self._deadline = record.uid, asyncio.get_running_loop().time() + self._state.module.definition.timeout
         return self._deadline[1]

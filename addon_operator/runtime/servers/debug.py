@@ -1,8 +1,10 @@
 """The routes behind the commands. Over TCP, whatever shows secrets or changes a release is refused."""
 
+import asyncio
 import json
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from itertools import groupby, pairwise
 
 from aiohttp import web
@@ -13,14 +15,16 @@ from addon_operator.documents import jsonio, yamlio
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInputs, OperatorError, describe
 from addon_operator.helm.diff import diff
+from addon_operator.helm.masking import masked
 from addon_operator.helm.program import HelmFailed
+from addon_operator.helm.render.manifests import edited
 from addon_operator.hooks.config.bindings import MAIN_QUEUE
 from addon_operator.hooks.snapshots import Snapshot
 from addon_operator.runtime.dispatch.hook_set import HookSet
+from addon_operator.runtime.lifecycle.module import ModuleRunner
 from addon_operator.runtime.operator import Operator
-from addon_operator.runtime.reload import reload
 from addon_operator.runtime.servers import parameters, queue_dumps
-from addon_operator.runtime.status.phases import status_of, statuses, trouble
+from addon_operator.runtime.status.phases import module_status, status_of
 from addon_operator.values.keys import GLOBAL
 from addon_operator.values.overrides import Overrides
 from addon_operator.values.sections import Section
@@ -79,7 +83,7 @@ class Debug:
         return web.Response(text="".join(lines))
 
     async def _graph(self, _: web.Request) -> web.Response:
-        modules = self._operator.catalog.modules
+        modules = self._operator.loader.catalog.modules
         orders = [(f"order {order}", list(group)) for order, group in groupby(modules, lambda module: module.order)]
         edges = [(before[0], after[0], "") for before, after in pairwise(orders)]
         edges += [(order, module.name, "") for order, group in orders for module in group]
@@ -92,9 +96,7 @@ class Debug:
         return web.Response(text=f"digraph modules {{\n{''.join(lines)}}}\n")
 
     async def _status(self, request: web.Request) -> web.Response:
-        operator, converger = self._operator, self._operator.converger
-        whole = {"ready": converger.ready, "converging": converger.in_progress, "message": trouble(operator)}
-        return _reply(request, {"modules": [*map(asdict, statuses(operator))]} | whole)
+        return _reply(request, jsonio.loads(jsonio.dumps(asdict(status_of(self._operator)))))
 
     async def _queues(self, request: web.Request) -> web.Response:
         dump = queue_dumps.list_dump(queue_dumps.entries(self._operator), _is_on(request, "showEmpty"))
@@ -116,22 +118,29 @@ class Debug:
         return web.Response()
 
     async def _global_hooks(self, request: web.Request) -> web.Response:
-        return _reply(request, {"globalHooks": sorted(hook.name for hook in self._operator.global_hooks.hooks)})
+        return _reply(request, {"globalHooks": sorted(hook.name for hook in self._operator.global_hooks.hooks.hooks)})
 
     async def _modules(self, request: web.Request) -> web.Response:
         return _reply(request, {"enabledModules": sorted(self._operator.values.enabled)})
 
     async def _resource_monitor(self, request: web.Request) -> web.Response:
         watched = {
-            name: runner.healer.deployed for name, runner in self._operator.runners.items() if runner.state.enabled
+            runner.state.name: runner.healer.watched for runner in self._operator.runners if runner.state.enabled
         }
-        return _reply(request, {name: sorted(map(str, d.refs)) if d else "No monitor" for name, d in watched.items()})
+        return _reply(
+            request, {n: "No monitor" if refs is None else sorted(map(str, refs)) for n, refs in watched.items()}
+        )
+
+    def _runner(self, name: str) -> ModuleRunner:
+        runner = self._operator.runners.get(self._operator.loader.catalog.find(name).name)
+        assert runner
+        return runner
 
     def _section(self, request: web.Request) -> Section:
         operator, name = self._operator, request.match_info.get("name")
         if not operator.values.sections:
-            raise OperatorError(operator.obstacle)
-        return operator.values.sections[operator.catalog.find(name).name if name else GLOBAL]
+            raise OperatorError("the operator is starting")
+        return operator.values.sections[operator.loader.catalog.find(name).name if name else GLOBAL]
 
     def _shows_secrets(self, request: web.Request) -> bool:
         if shows := _is_on(request, "showSecrets"):
@@ -169,13 +178,11 @@ class Debug:
     async def _snapshots(self, request: web.Request) -> web.Response:
         self._only_on_the_socket()
         name = request.match_info.get("name")
-        return _reply(
-            request, _snapshots_of(self._operator.runner_of(name).hooks if name else self._operator.global_hooks)
-        )
+        return _reply(request, _snapshots_of(self._runner(name).hooks if name else self._operator.global_hooks.hooks))
 
     async def _render(self, request: web.Request) -> web.Response:
         self._only_on_the_socket()
-        runner, services = self._operator.runner_of(request.match_info["name"]), self._operator.services
+        runner, services = self._runner(request.match_info["name"]), self._operator.services
         if runner.state.module.problems:
             raise InvalidInputs(list(runner.state.module.problems))
         if not runner.state.module.chart:
@@ -183,39 +190,42 @@ class Debug:
         asked = await _body(request)
         inputs = await runner.helm.inputs(Overrides(asked.get("files", ()), asked.get("sets", ())))
         debug, releases = _is_on(request, "debug"), services.releases
+        masker = None if self._shows_secrets(request) else self._operator.values.masker
         try:
             rendered = await releases.renderer.render(inputs, await services.api.discovery.served(), debug=debug)
         except HelmFailed as error:
             if not debug:
                 raise
-            return web.Response(status=500, text=f"{error.stdout}\nError: {error}\n")
+            text = f"{error.stdout}\nError: {error}\n"
+            return web.Response(status=500, text=masker.text(text) if masker else text)
         if not _is_on(request, "diff"):
-            return web.Response(text=rendered.text)
-        history = await releases.records.history(inputs.place)
+            shown = (
+                await asyncio.to_thread(edited, rendered.text, partial(masked, masker=masker))
+                if masker
+                else rendered.text
+            )
+            return web.Response(text=shown)
+        history = await releases.records.history(inputs.release)
         deployed = await releases.records.objects(history[-1]) if history else []
-        return web.Response(text=await diff(services.api, inputs.place.namespace, deployed, rendered.objects))
+        return web.Response(text=await diff(services.api, inputs.release.namespace, deployed, rendered.objects, masker))
 
     async def _reconcile(self, request: web.Request) -> web.Response:
         self._only_on_the_socket()
-        runner = self._operator.runner_of(request.match_info["name"])
-        status = status_of(self._operator, runner)
-        if (
-            not runner.state.enabled
-            or not runner.state.prepared
-            or (status.phase == "Waiting" and not runner.state.succeeded)
-        ):
+        runner = self._runner(request.match_info["name"])
+        state, status = runner.state, module_status(self._operator, runner)
+        if not state.enabled or not state.prepared or (status.phase == "Waiting" and not state.succeeded):
             raise OperatorError(f"module {status.name} cannot run now, as it is {status.phase}: {status.message}")
-        await runner.reconcile()
-        status = status_of(self._operator, runner)
+        await runner.reconcile(forget=_is_on(request, "forget"))
+        status = module_status(self._operator, runner)
         revision = f", and its release is at revision {status.revision}" if status.revision else ""
-        paused = "; it is in maintenance, so nothing was upgraded" if runner.helm.in_maintenance() else ""
+        paused = "; it is paused, so nothing was upgraded" if runner.helm.frozen else ""
         return web.Response(text=f"Module {status.name} has run{revision}{paused}\n")
 
-    async def _reload(self, request: web.Request) -> web.Response:
+    async def _reload(self, _: web.Request) -> web.Response:
         self._only_on_the_socket()
         if not self._operator.config.sections:
-            raise OperatorError(self._operator.obstacle)
-        await reload(self._operator, (await _body(request)).get("paths", ()))
+            raise OperatorError("the operator is starting")
+        await self._operator.loader.reload()
         return web.Response()
 
 

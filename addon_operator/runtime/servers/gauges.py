@@ -1,10 +1,12 @@
 """The gauges that describe the present moment."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from addon_operator.runtime.operator import Operator
 from addon_operator.runtime.servers.queue_dumps import entries
-from addon_operator.runtime.status.phases import PHASES, statuses
+from addon_operator.runtime.status.phases import status_of
+from addon_operator.runtime.status.snapshot import PHASES
 from addon_operator.runtime.telemetry.metrics import Reading
 
 
@@ -15,9 +17,13 @@ def readings(operator: Operator) -> Iterator[Reading]:
             yield Reading("mm_module_info", (name, str(runner.state.enabled).lower(), "true"))
             if configured.maintenance:
                 yield Reading("mm_module_maintenance", (name, "NoResourceReconciliation"))
-    for status in statuses(operator):
-        yield from (Reading("module_phase", (status.name, phase), phase == status.phase) for phase in PHASES)
-    for hooks in operator.hook_sets():
+            yield Reading("module_held", (name,), runner.state.enablement.held)
+    status = status_of(operator)
+    for module in status.modules:
+        yield from (Reading("module_phase", (module.name, phase), phase == module.phase) for phase in PHASES)
+    for name, count in Counter(kept.module for kept in status.kept).items():
+        yield Reading("kept_objects", (name,), count)
+    for hooks in operator.runners.hook_sets():
         for hook in hooks.hooks:
             config = hook.config
             bindings = (config.orders, config.schedules, config.kubernetes, config.admissions, config.conversions)

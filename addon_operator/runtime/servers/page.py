@@ -2,13 +2,14 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from html import escape
 from pathlib import Path
 
 from addon_operator import __version__
 from addon_operator.runtime.operator import Operator
-from addon_operator.runtime.status.phases import PHASES, Status, statuses
+from addon_operator.runtime.status.phases import status_of
+from addon_operator.runtime.status.snapshot import PHASES, ModuleStatus
 from addon_operator.runtime.telemetry.timeline import Span, Timeline
 
 _LINKS = ("metrics", "metrics/hooks", "status/converge", "healthz", "readyz", "discovery")
@@ -22,10 +23,10 @@ def render(operator: Operator | None, leader: str | None) -> str:
     elif operator is None:
         state, body = "Starting", ""
     else:
-        converger = operator.converger
-        state = "Converging" if converger.in_progress else "Ready"
-        state = "Waiting" if operator.obstacle else "Global hooks are failing" if converger.error else state
-        body = _modules(statuses(operator), operator.services.timeline)
+        status = status_of(operator)
+        states = {"Starting": "Waiting", "Configuration": "Waiting", "GlobalHookFailed": "Global hooks are failing"}
+        state = states.get(status.reason) or ("Converging" if status.converging else "Ready")
+        body = _modules(status.modules, operator.services.timeline)
     links = " ".join(f'<a href="{path}">/{path}</a>' for path in _LINKS)
     return f"""<!doctype html>
 <html lang="en">
@@ -39,7 +40,7 @@ def render(operator: Operator | None, leader: str | None) -> str:
 """
 
 
-def _modules(modules: list[Status], timeline: Timeline) -> str:
+def _modules(modules: Sequence[ModuleStatus], timeline: Timeline) -> str:
     counts = Counter(status.phase for status in modules)
     summary = ", ".join(f"{counts[phase]} {phase.lower()}" for phase in PHASES if counts[phase]) or "No modules"
     if timeline.began_at:

@@ -63,7 +63,7 @@ class Public:
 
     async def _healthz(self, _: web.Request) -> web.Response:
         if operator := self.operator:
-            monitors = (watched.monitor for hooks in operator.hook_sets() for watched in hooks.all_watched())
+            monitors = (watched.monitor for hooks in operator.runners.hook_sets() for watched in hooks.all_watched())
             if not (operator.services.watches.healthy() and all(monitor.healthy for monitor in monitors if monitor)):
                 return web.Response(status=500, text="A watch has died of an internal error.\n")
         return web.Response()
@@ -77,7 +77,7 @@ class Public:
         return web.Response(status=200 if ready else 500, text=f"{text}\n")
 
     async def _converge(self, request: web.Request) -> web.Response:
-        operator = self.operator if self.operator and not self.operator.obstacle else None
+        operator = self.operator if self.operator and self.operator.has_begun else None
         ready, tasks = (operator.converger.ready, converge_tasks(operator)) if operator else (False, 0)
         state = {
             "STARTUP_CONVERGE_NOT_STARTED": operator is None,

@@ -43,23 +43,33 @@ def _next_step(runner: ModuleRunner) -> Step | None:
 
 def entries(operator: Operator) -> dict[str, list[Entry]]:
     converger, main = operator.converger, []
-    for runner in sorted(operator.runners.values(), key=lambda runner: runner.state.step is None):
+    for runner in sorted(operator.runners, key=lambda runner: runner.state.step is None):
         if step := _next_step(runner):
             state, cause = runner.state, converger.lanes.causes.get(runner.state.name, converger.cause)
             details = state.name + (":doStartup" if step is Step.RUN and not runner.hooks.started else "")
-            main.append(Entry(TASK_TYPES[step], details, cause.type, state.name, "", state.failures, state.error))
-    if converger.in_progress:
-        failures, error = converger.failures, converger.error
+            main.append(
+                Entry(
+                    "ModulePurge" if state.module.gone else TASK_TYPES[step],
+                    details,
+                    cause.type,
+                    state.name,
+                    "",
+                    state.failures,
+                    state.error,
+                )
+            )
+    if converger.agenda.in_progress:
+        failures, error = converger.agenda.failures, converger.error
         main.append(Entry("ConvergeModules", "converge", converger.cause.type, failures=failures, error=error))
-    lanes = (operator.lane, *(runner.lane for runner in operator.runners.values()))
+    lanes = (operator.global_hooks.lane, *(runner.lane for runner in operator.runners))
     named = {name: [*map(_of_task, queue.tasks)] for name, queue in sorted(operator.queues.by_name.items())}
     return {MAIN_QUEUE: main + [_of_task(task) for lane in lanes for task in lane.tasks]} | named
 
 
 def converge_tasks(operator: Operator) -> int:
-    if not operator.converger.in_progress:
+    if not operator.converger.agenda.in_progress:
         return 0
-    return 1 + sum(_next_step(runner) is not None and runner.state.due != ALONE for runner in operator.runners.values())
+    return 1 + sum(_next_step(runner) is not None and runner.state.due != ALONE for runner in operator.runners)
 
 
 def queue_dump(name: str, tasks: list[Entry]) -> dict[str, Json]:

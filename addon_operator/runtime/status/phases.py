@@ -1,9 +1,7 @@
-"""Each module's state in users' words, for `status`, ModuleConfigs, metrics and the status page."""
-
-from dataclasses import dataclass
-from typing import Literal
+"""Puts the state of the operator and of each module into users' words."""
 
 from addon_operator import logs
+from addon_operator.helm.release.decision import listed
 from addon_operator.modules.enabling import EnabledState
 from addon_operator.runtime.converge.steps import (
     Modules,
@@ -15,90 +13,125 @@ from addon_operator.runtime.converge.steps import (
 )
 from addon_operator.runtime.lifecycle.module import ModuleRunner
 from addon_operator.runtime.operator import Operator
+from addon_operator.runtime.status.snapshot import GoneModule, KeptObject, ModuleStatus, OperatorStatus, Phase
 from addon_operator.values.keys import GLOBAL
 
-Phase = Literal["Ready", "Running", "Waiting", "Failed", "Disabled"]
-PHASES: tuple[Phase, ...] = ("Ready", "Running", "Waiting", "Failed", "Disabled")
+_Said = tuple[Phase, str, str]  # with the reason and the message
 
 
-@dataclass(frozen=True)
-class Status:
-    name: str
-    phase: Phase
-    message: str
-    revision: int | None
-    duration: float | None  # of its last run, in seconds
-
-
-def statuses(operator: Operator) -> list[Status]:
-    return [status_of(operator, runner) for runner in operator.runners.values()]
-
-
-def status_of(operator: Operator, runner: ModuleRunner) -> Status:
-    state = runner.state
-    phase, message = _phase(operator, runner)
-    configured = operator.config.sections.get(state.name)
-    notes = [
-        message,
-        state.enablement.warning if state.enablement.reason not in state.enablement.warning or not message else "",
+def status_of(operator: Operator) -> OperatorStatus:
+    runners, converger = list(operator.runners), operator.converger
+    gone = [
+        GoneModule(release.key.name, release.key.namespace, logs.masked(_why_not_purged(runner, converger.modules)))
+        for runner in runners
+        if runner.state.module.gone
+        for release in operator.inventory.releases_of(runner.state.name)
     ]
-    if configured and configured.problem and configured.problem not in message:
-        notes.append(f"its config values are refused, and the last good ones stay in force: {configured.problem}")
-    if configured and configured.maintenance and state.enabled:
-        notes.append("in maintenance, so its release is neither upgraded nor healed")
-    notes += runner.healer.drift.standing.values()
-    records = operator.inventory.records_of(state.name)
-    latest = runner.helm.deployed.record if runner.helm.deployed and state.step else records[-1] if records else None
-    duration = None if runner.seconds is None else round(runner.seconds, 3)
-    return Status(
-        state.name, phase, logs.masked("; ".join(filter(None, notes))), latest.revision if latest else None, duration
+    return OperatorStatus(
+        converger.ready,
+        converger.agenda.in_progress,
+        *_trouble(operator),
+        tuple(module_status(operator, runner) for runner in runners if not runner.state.module.gone),
+        tuple(gone),
+        tuple(KeptObject(module, ref.kind, ref.namespace, ref.name) for module, ref in operator.kept.listed()),
     )
 
 
-def _phase(operator: Operator, runner: ModuleRunner) -> tuple[Phase, str]:
+def module_status(operator: Operator, runner: ModuleRunner) -> ModuleStatus:
+    state = runner.state
+    phase, reason, message = _phase(operator, runner)
+    configured, frozen = operator.config.sections[state.name], state.enabled and _is_paused(operator, state)
+    notes = [message, state.enablement.warning]
+    if configured.problem and configured.usable:
+        notes.append(f"its config values are refused, and the last good ones stay in force: {configured.problem}")
+        reason = "InvalidConfiguration"
+    if frozen:
+        notes.append(state.enablement.reason or "in maintenance, so its release is neither upgraded nor healed")
+        if phase == "Ready":
+            phase, reason = (
+                "Paused",
+                reason if configured.problem else "Held" if state.enablement.held else "Maintenance",
+            )
+    if state.enabled:
+        notes += _about_objects(operator, runner)
+    revision = operator.inventory.revision_of(state.name, frozen=frozen)
+    duration = None if runner.seconds is None else round(runner.seconds, 3)
+    return ModuleStatus(state.name, phase, reason, logs.masked("; ".join(filter(None, notes))), revision, duration)
+
+
+def _is_paused(operator: Operator, state: ModuleState) -> bool:
+    return state.enablement.held or operator.enabling.in_maintenance(state.module)
+
+
+def _about_objects(operator: Operator, runner: ModuleRunner) -> list[str]:
+    healer, revision = runner.healer, runner.helm.revision
+    notes = [*healer.drift.uncorrected.values(), revision.warning if revision else ""]
+    if healer.terminating:
+        notes.append(f"{listed(healer.terminating)} is terminating, and is made again when it is gone")
+    contested = operator.runners.contested().get(runner.state.name, [])
+    return notes + [f"module {other} renders {ref.title} too, and differently" for ref, other in contested[:5]]
+
+
+def _phase(operator: Operator, runner: ModuleRunner) -> _Said:
     state, modules = runner.state, operator.converger.modules
-    standing, reason = state.enablement.state, state.enablement.reason
-    if standing is EnabledState.INVALID or state.error:
-        return "Failed", state.error or reason
-    if standing is EnabledState.UNDECIDED:
-        return "Running" if reason.endswith("is running") else "Failed", reason
-    if standing is EnabledState.WAITING:
-        configured = operator.config.sections.get(state.name)
-        undecided = (
-            not state.module.problems and not (configured and configured.problem) and not operator.values.enabled
-        )
-        return "Waiting", (undecided and trouble(operator)) or reason
+    enablement = state.enablement
+    if state.error:
+        return "Failed", "Failed", state.error
+    match enablement.state:
+        case EnabledState.INVALID:
+            return "Failed", "InvalidModule", enablement.reason
+        case EnabledState.SCRIPT_FAILED:
+            return "Failed", "EnabledScript", enablement.reason
+        case EnabledState.SCRIPT_RUNNING:
+            return "Running", "EnabledScript", enablement.reason
+        case EnabledState.WAITING if not (configured := operator.config.sections[state.name]).usable:
+            return "Waiting", "InvalidConfiguration", configured.problem or ""
+        case EnabledState.WAITING if not operator.converger.has_decided:
+            reason, message = _trouble(operator)
+            return "Waiting", reason or "Starting", message or enablement.reason
+        case EnabledState.WAITING:
+            return "Waiting", "Requirement", enablement.reason
     if not state.enabled:
-        return _phase_when_off(state, modules)
+        return _phase_when_off(runner, modules)
     if runner.hooks.error:
-        return "Failed", runner.hooks.error
+        return "Failed", "HookFailed", runner.hooks.error
     if state.step:
-        return "Running", runner.helm.waiting
+        return "Running", "Running", runner.helm.progress.waiting
     if state.due is None and state.succeeded:
-        return "Ready", ""
+        return "Ready", "Ready", ""
     if required := unmet_requirement(state, modules):
-        return "Waiting", f"it requires module {required.name}, which has not succeeded"
+        return "Waiting", "Requirement", f"it requires module {required.name}, which has not succeeded"
     if critical := critical_in_the_way(state, modules):
-        return "Waiting", f"the critical module {critical.name} comes first, and has not succeeded"
-    return "Waiting", trouble(operator) or "earlier modules come first"
+        return "Waiting", "Order", f"the critical module {critical.name} comes first, and has not succeeded"
+    reason, message = _trouble(operator)
+    return "Waiting", reason or "Order", message or "earlier modules come first"
 
 
-def _phase_when_off(state: ModuleState, modules: Modules) -> tuple[Phase, str]:
-    reason = state.enablement.reason
+def _phase_when_off(runner: ModuleRunner, modules: Modules) -> _Said:
+    state, why = runner.state, runner.state.enablement.reason
     if not state.present:
-        return "Disabled", reason
+        return "Disabled", "Disabled", why
     if state.leaving and (dependents := dependents_in_the_way(state, modules)):
-        return "Disabled", f"{reason}; it is removed after {', '.join(other.name for other in dependents)}"
+        return "Disabled", "Requirement", f"{why}; it is removed after {', '.join(other.name for other in dependents)}"
     if state.leaving or state.step is Step.DELETE:
-        return "Running", f"being removed: {reason}"
+        return "Running", "Removing", "; ".join(filter(None, (f"being removed: {why}", runner.helm.progress.waiting)))
     if state.enablement.state is EnabledState.DISABLED_KEEP_RELEASE:
-        return "Disabled", f"{reason}; its release is left as it is"
-    return "Disabled", "; ".join(filter(None, (reason, state.kept_because)))
+        return "Disabled", "ReleaseStays", why if state.enablement.warning else f"{why}; its release is left as it is"
+    return "Disabled", "ReleaseStays", "; ".join(filter(None, (why, state.kept_because)))
 
 
-def trouble(operator: Operator) -> str:
-    """What is wrong with the operator as a whole, or with the global hooks or values."""
+def _why_not_purged(runner: ModuleRunner, modules: Modules) -> str:
+    return runner.state.error or _phase_when_off(runner, modules)[2]
+
+
+def _trouble(operator: Operator) -> tuple[str, str]:
+    """The reason and the message; both are empty if all is well."""
     configured = operator.config.sections.get(GLOBAL)
     refused = f"global config values are refused: {configured.problem}" if configured and configured.problem else ""
-    causes = (operator.obstacle, operator.converger.error, operator.global_hooks.error, refused)
-    return logs.masked(next(filter(None, causes), ""))
+    causes = (
+        ("Configuration", operator.obstacle),
+        ("Starting", "" if operator.has_begun else "the operator is starting"),
+        ("GlobalHookFailed", operator.converger.error or operator.global_hooks.hooks.error),
+        ("InvalidConfiguration", refused),
+    )
+    return next(((reason, logs.masked(message)) for reason, message in causes if message), ("", ""))

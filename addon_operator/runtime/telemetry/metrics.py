@@ -48,6 +48,8 @@ METRICS = {
     "convergence_total": ("counter", "activation", "Finished converges."),
     "convergence_seconds": ("counter", "activation", "Time spent in them."),
     "module_phase": ("reading", "module phase", "1 for the phase that a module is in."),
+    "module_held": ("reading", "module", "1 while a module is held, as nothing enables it any more."),
+    "kept_objects": ("reading", "module", "Objects that a module has left behind, as they may hold data."),
     "module_run_seconds": ("histogram", "module activation", "Duration of module runs."),
     "module_helm_seconds": ("histogram", "module activation", "Duration of their Helm step."),
     "helm_operation_seconds": ("histogram", "module activation operation", "Duration of the parts of a Helm step."),

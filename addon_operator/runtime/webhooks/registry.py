@@ -1,7 +1,7 @@
 """Whose webhooks are served now. Keeps the server, its certificate and the API server's records in step with that."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,18 +9,20 @@ from pathlib import Path
 
 from addon_operator import logs
 from addon_operator.errors import OperatorError, describe
-from addon_operator.kube.api import ApiError
-from addon_operator.runtime.background import wait_and_clear
+from addon_operator.kube.api import Api, ApiError
+from addon_operator.runtime.background import Background, wait_and_clear
 from addon_operator.runtime.config_sync import ConfigSync
 from addon_operator.runtime.dispatch.hook_set import HookSet
-from addon_operator.runtime.services import Services
 from addon_operator.runtime.webhooks.endpoint import current_certificate, label_this_pod
 from addon_operator.runtime.webhooks.former import FormerWebhook
 from addon_operator.runtime.webhooks.paths import SecretPaths
 from addon_operator.runtime.webhooks.registration import Registration
 from addon_operator.runtime.webhooks.routes import routes_of, webhook_hooks
 from addon_operator.runtime.webhooks.server import Server
+from addon_operator.scratch import Scratch
+from addon_operator.settings import Settings
 from addon_operator.values.keys import GLOBAL
+from addon_operator.values.masking import Masker
 from addon_operator.values.sections import MODULE_CONFIG
 
 UPKEEP_SECONDS = 60
@@ -35,11 +37,14 @@ class _Entry:
 
 
 class Webhooks:
-    def __init__(self, services: Services, config: ConfigSync) -> None:
-        self._services, self._settings, self._config = services, services.settings, config
-        paths = SecretPaths(services.settings.admission_url, partial(services.values.masker.add, owner="webhook paths"))
+    def __init__(
+        self, api: Api, settings: Settings, config: ConfigSync, masker: Masker, scratch: Scratch, background: Background
+    ) -> None:
+        self._api, self._settings, self._config = api, settings, config
+        self._scratch, self._background = scratch, background
+        paths = SecretPaths(settings.admission_url, partial(masker.add, owner="webhook paths"))
         self._server = Server(paths, config.refusal)
-        self._registration = Registration(services.api, services.settings, paths)
+        self._registration = Registration(api, settings, paths)
         self._former: list[FormerWebhook] = []  # until their modules serve them, drop them, or go
         self._entries: dict[str | None, _Entry] = {}  # by module
         self._warned: set[str | None] = set()
@@ -47,10 +52,12 @@ class Webhooks:
         self._stale = False  # the API server's records may hold more than is served
         self._checks_module_configs: bool | None = None
 
-    async def start(self, candidates: Mapping[str | None, HookSet], *, names_in_doubt: bool) -> None:
+    async def start(
+        self, candidates: Mapping[str | None, HookSet], known: Collection[str], *, names_in_doubt: bool
+    ) -> None:
         """What the last process registered is still in force and could refuse our own writes: serve it, or drop it.
 
-        With `names_in_doubt`, a module that seems gone may be one that cannot be read.
+        With `names_in_doubt`, a module that is not `known` may be one that cannot be read.
         """
         settings, registered = self._settings, await self._registration.read()
         self._stale = bool(registered.configurations)
@@ -62,15 +69,15 @@ class Webhooks:
         for module in (None, *sorted(registered.modules)) if registered.configurations else ():
             if hooks := candidates.get(module):
                 await self._inherit(hooks)
-            elif names_in_doubt and module not in self._config.sections:
+            elif names_in_doubt and module not in known:
                 self._entries[module] = _Entry(None, inherited=True)
         self._route()
         await self._renew_certificate()
         await self._server.start(settings.listen_address, settings.admission_port)
-        await label_this_pod(self._services.api, settings)
+        await label_this_pod(self._api, settings)
         if not await self._write_what_we_may():
             await self._register_one_by_one()
-        self._services.background.keep("Keeping webhooks registered", self._upkeep)
+        self._background.keep("Keeping webhooks registered", self._upkeep)
 
     def _served(self) -> list[HookSet]:
         return [entry.hooks for entry in self._entries.values() if entry.hooks]
@@ -209,7 +216,7 @@ class Webhooks:
                     raise
 
     async def _renew_certificate(self) -> None:
-        certificate = await current_certificate(self._services.api, self._settings, self._services.scratch)
+        certificate = await current_certificate(self._api, self._settings, self._scratch)
         trusted, self._registration.ca_bundle = self._registration.ca_bundle, certificate.ca_bundle
         if trusted and trusted != certificate.ca_bundle:
             await self._write_what_we_may()  # the API server must trust a new CA before it meets it

@@ -1,0 +1,115 @@
+"""What the operator remembers across restarts: one Secret for each module, and one for `global`."""
+
+import asyncio
+import base64
+import gzip
+import hashlib
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from addon_operator import logs
+from addon_operator.documents import jsonio
+from addon_operator.documents.jsonio import Json
+from addon_operator.documents.paths import ABSENT, Steps
+from addon_operator.kube.api import Api, Query
+from addon_operator.kube.discovery import SECRETS
+from addon_operator.modules.flags import Memory
+from addon_operator.settings import Settings
+from addon_operator.values.dynamic import Result, Setter
+
+# Stored in users' clusters: these names and the format below must outlive every release of the operator.
+STATE_OF = "addon-operator.io/state-of"  # a label: a hash of the name of the operator's ConfigMap
+TYPE = "addon-operator.io/state"
+KEY = "state.json.gz"
+VERSION = 1
+
+_LARGEST = 1_000_000  # the API server takes 1 MiB
+
+log = logs.logger("state")
+
+Name = tuple[str, str, str, str]  # of an object: API version, kind, namespace and name
+
+
+@dataclass(frozen=True)
+class Saved:
+    key: str = ""  # the module's values key
+    memory: Memory = field(default_factory=Memory)
+    installed: bool = False  # a run has succeeded since it was last removed
+    removing: bool = False
+    values: Mapping[Steps, Result] = field(default_factory=dict, repr=False)
+    kept: tuple[Name, ...] = ()
+    sources: Mapping[str, str] = field(default_factory=dict)  # of `global`: those that had content, with their uids
+
+    @property
+    def has_started(self) -> bool:
+        """The module has run, and its removal has not ended."""
+        return bool(self.memory.enabled_by) or self.installed or self.removing
+
+
+def encode(name: str, saved: Saved) -> bytes:
+    """Equal states give equal bytes. One that is not worth keeping gives none."""
+    if not (saved.has_started or saved.values or saved.kept or saved.sources):
+        return b""
+    values = [
+        {"path": path, "file": result.hook, **result.setter._asdict()}
+        | ({} if result.value is ABSENT else {"value": result.value})
+        for path, result in sorted(saved.values.items())
+    ]
+    fields = {"key": saved.key, "installed": saved.installed, "removing": saved.removing, "kept": saved.kept}
+    flags = {"enabledBy": saved.memory.enabled_by, "heldDespite": saved.memory.held_despite}
+    return jsonio.dumps({"version": VERSION, "name": name, "values": values, "sources": saved.sources} | fields | flags)
+
+
+def decode(text: bytes) -> tuple[str, Saved]:
+    stored = jsonio.loads(text)
+    despite = stored["heldDespite"]
+    values = {
+        tuple(one["path"]): Result(one.get("value", ABSENT), one["file"], Setter(*(one[key] for key in Setter._fields)))
+        for one in stored["values"]
+    }
+    memory = Memory(stored["enabledBy"], None if despite is None else tuple(despite))
+    kept = tuple(tuple(name) for name in stored["kept"])
+    return stored["name"], Saved(
+        stored["key"], memory, stored["installed"], stored["removing"], values, kept, stored["sources"]
+    )
+
+
+class TooLarge(Exception):
+    pass
+
+
+class SavedStates:
+    def __init__(self, api: Api, settings: Settings) -> None:
+        self._api, self._namespace, self._config_map = api, settings.namespace, settings.config_map
+        self._label = hashlib.sha256(settings.config_map.encode()).hexdigest()[:16]
+
+    async def read(self) -> dict[str, Saved]:
+        """By the module's name, and `global`."""
+        found = {}
+        for secret in await self._api.list(Query(SECRETS, self._namespace, f"{STATE_OF}={self._label}")):
+            try:
+                name, found[name] = await asyncio.to_thread(_unpack, secret)
+            except (KeyError, TypeError, ValueError, OSError, EOFError, zlib.error) as error:
+                log.warn(
+                    f"Secret {secret['metadata']['name']} cannot be read, so it counts as empty", error=repr(error)
+                )
+        return found
+
+    async def write(self, name: str, text: bytes) -> None:
+        """`text` is from `encode`. Raises TooLarge."""
+        secret = f"{self._config_map[:150]}.state.{name[:100]}"
+        if not text:
+            await self._api.delete(SECRETS, self._namespace, secret)
+            return
+        if len(packed := await asyncio.to_thread(gzip.compress, text, 6, mtime=0)) > _LARGEST:
+            raise TooLarge
+        metadata = {"name": secret, "namespace": self._namespace, "labels": {STATE_OF: self._label}}
+        data = {"data": {KEY: base64.b64encode(packed).decode()}}
+        await self._api.update(
+            SECRETS, self._namespace, secret, lambda live: (live or {"metadata": metadata, "type": TYPE}) | data
+        )
+
+
+def _unpack(secret: Json) -> tuple[str, Saved]:
+    return decode(gzip.decompress(base64.b64decode(secret["data"][KEY])))

@@ -1,0 +1,96 @@
+"""What happens to each object of a release, and why. One plain function, for every install, upgrade and removal."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum, auto
+
+from addon_operator.documents.jsonio import same
+from addon_operator.helm.release.facts import JOB, KEPT_FROM, ObjectFacts, Owner, Rules
+from addon_operator.helm.release.gate import Why, against_replacing, kept_objects
+from addon_operator.helm.render import werf
+from addon_operator.helm.render.manifests import Ref, labels_of
+
+
+class Action(StrEnum):
+    CREATE = auto()
+    UPDATE = auto()
+    REPLACE = auto()
+    DELETE = auto()
+    KEEP = auto()
+    ADOPT = auto()
+
+
+@dataclass(frozen=True)
+class ObjectChange:
+    facts: ObjectFacts
+    action: Action
+    reason: str = ""
+    is_orphan: bool = False  # it is kept, and nobody else looks after it
+
+    @property
+    def ref(self) -> Ref:
+        return self.facts.ref
+
+
+@dataclass(frozen=True)
+class Change:
+    objects: Sequence[ObjectChange]  # those that change or are kept
+    refusals: Sequence[str] = ()  # with any, nothing may be touched
+
+    def of(self, *actions: Action) -> list[ObjectChange]:
+        return [change for change in self.objects if change.action in actions]
+
+
+def change_of(objects: Sequence[ObjectFacts], rules: Rules, why: Why) -> Change:
+    """`why` is the reason for which the objects that are no longer wanted leave."""
+    leaving = [facts for facts in objects if facts.wanted is None and facts.live is not None]
+    kept = kept_objects(leaving, rules)
+    changes = []
+    for facts in leaving:
+        if found := kept.get(facts.ref.identity):
+            changes.append(ObjectChange(facts, Action.KEEP, found.reason, found.is_orphan))
+        else:
+            changes.append(ObjectChange(facts, Action.DELETE, Why.UNFINISHED if facts.unfinished else why))
+    wanted = [facts for facts in objects if facts.wanted is not None]
+    changes += filter(None, map(_of_wanted, wanted))
+    return Change(changes, [refusal for facts in wanted if (refusal := _refusal(facts, rules))])
+
+
+def _of_wanted(facts: ObjectFacts) -> ObjectChange | None:
+    if facts.live is None:
+        return ObjectChange(facts, Action.CREATE, "" if facts.recorded is None else "it is absent")
+    if facts.immutable:
+        return ObjectChange(facts, Action.REPLACE, f"{facts.immutable} cannot be changed")
+    if _is_new_to_the_release(facts):
+        if module := labels_of(facts.live).get(KEPT_FROM):
+            return ObjectChange(facts, Action.ADOPT, f"it was kept from module {module}")
+        former = "no release had it" if facts.owner is Owner.NOBODY else f"release {facts.owner_key} had it"
+        return ObjectChange(facts, Action.ADOPT, former)
+    return None if same(facts.recorded, facts.wanted) else ObjectChange(facts, Action.UPDATE)
+
+
+def _is_new_to_the_release(facts: ObjectFacts) -> bool:
+    return (facts.recorded is None or facts.unfinished) and facts.owner is not Owner.THIS_RELEASE
+
+
+def _refusal(facts: ObjectFacts, rules: Rules) -> str:
+    title = facts.ref.title
+    if facts.owner is Owner.SOMEONE_ELSE and _is_new_to_the_release(facts) and not rules.adopt:
+        return f"{title} belongs to release {facts.owner_key}; to take it, set release.adopt: true in module.yaml"
+    if facts.invalid:
+        return f"the API server refuses {title}: {facts.invalid}"
+    if not facts.immutable or facts.live is None:
+        return ""
+    cannot = f"{title}: {facts.immutable} cannot be changed"
+    if reason := against_replacing(facts):
+        return f"{cannot}, and it is not replaced, as {reason}"
+    if not may_be_replaced(facts, rules):
+        return f"{cannot}; to delete the object and make it again, set release.replaceImmutable: true in module.yaml"
+    if facts.kind == JOB and facts.live.get("status", {}).get("active"):
+        return f"{cannot}, so it is replaced once it has no running pod"
+    return ""
+
+
+def may_be_replaced(facts: ObjectFacts, rules: Rules) -> bool:
+    asked_for = facts.kind == JOB or rules.replace_immutable or werf.asks_to_replace(facts.wanted)
+    return asked_for and not against_replacing(facts)

@@ -1,0 +1,92 @@
+"""Compares what a chart renders with what its release has. Nothing here writes."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
+
+from addon_operator.documents.jsonio import Json
+from addon_operator.helm.release.records import DIGEST, HOOKS, MAINTENANCE, NAMED, RENDERED, Record
+from addon_operator.helm.render.inputs import Inputs
+from addon_operator.helm.render.manifests import Manifest, Ref, checksum, labels_of
+from addon_operator.helm.render.random_text import differing
+from addon_operator.helm.render.renderer import Renderer
+from addon_operator.kube.discovery import Served
+
+_FLUX_LABELS = ("helm.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/namespace")
+
+
+class Renders:
+    """The renders of one set of inputs, each made when it is first needed."""
+
+    def __init__(
+        self,
+        renderer: Renderer,
+        inputs: Inputs,
+        served: Served,
+        timed: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> None:
+        self.inputs, self.digest = inputs, inputs.digest(served)
+        self._renderer, self._served, self._timed = renderer, served, timed
+        self._made: list[Manifest] = []
+
+    async def first(self) -> Manifest:
+        return await self._render(0)
+
+    async def second(self) -> Manifest:
+        """It differs from the first in random text alone."""
+        return await self._render(1)
+
+    async def _render(self, index: int) -> Manifest:
+        while len(self._made) <= index:
+            with self._timed():
+                self._made.append(await self._renderer.render(self.inputs, self._served))
+        return self._made[index]
+
+    async def unlike(self, other: Manifest) -> list[Ref]:
+        """The objects and hooks in which another manifest differs, random text aside."""
+        first, namespace = _all_of(await self.first()), self.inputs.release.namespace
+        if not differing(first, first, _all_of(other), namespace):
+            return []
+        return differing(first, _all_of(await self.second()), _all_of(other), namespace)
+
+
+def _all_of(manifest: Manifest) -> list[Json]:
+    return [*manifest.objects, *manifest.lifecycle_hooks]
+
+
+class Comparison(NamedTuple):
+    differing: list[Ref]
+    # The release's objects, if they differ from a render in random text alone. An upgrade leaves them as they are.
+    lasting: Sequence[Json] = ()
+
+
+async def compare(renders: Renders, latest: Record, recorded: Manifest, *, foreign: bool) -> Comparison:
+    inputs, rendered = renders.inputs, await renders.first()
+    same_inputs = latest.note(DIGEST) == renders.digest
+    # The notes are of a render like ours. The record is of Helm's own, which knew the revision's number.
+    same_objects = rendered.checksum in (latest.note(RENDERED), recorded.checksum)
+    if noted := latest.note(HOOKS):
+        same_hooks = noted == checksum(rendered.lifecycle_hooks)
+    else:
+        same_hooks = same_inputs or not latest.owner
+
+    ours = {*inputs.transform.labels, MAINTENANCE, *_FLUX_LABELS} if foreign else set()
+
+    def compared(manifest: Manifest) -> list[Json]:
+        objects = () if same_objects else [_without_labels(object, ours) for object in manifest.objects]
+        return [*objects, *(() if same_hooks else manifest.lifecycle_hooks)]
+
+    first, theirs, namespace = compared(rendered), compared(recorded), inputs.release.namespace
+    found = differing(first, first, theirs, namespace)
+    if not found or not (foreign or same_inputs or latest.note(NAMED) == inputs.named_digest):
+        return Comparison(found)
+    if found := differing(first, compared(await renders.second()), theirs, namespace):
+        return Comparison(found)
+    return Comparison([], () if same_objects else [_without_labels(object, ours) for object in recorded.objects])
+
+
+def _without_labels(object: Json, keys: set[str]) -> Json:
+    if not keys:
+        return object
+    labels = {key: value for key, value in labels_of(object).items() if key not in keys}
+    return object | {"metadata": object["metadata"] | {"labels": labels}}

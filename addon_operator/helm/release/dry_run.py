@@ -1,0 +1,72 @@
+"""Asks the API server beforehand whether it would take an object.
+
+Only two answers count: a field is immutable, or the object is invalid as a new one too. A dry run merges differently
+from Helm, and the upgrade may be what mends a broken webhook or policy.
+"""
+
+import re
+from collections.abc import Awaitable, Sequence
+from dataclasses import replace
+
+from addon_operator import logs
+from addon_operator.documents.jsonio import Json, same
+from addon_operator.helm.release.facts import CRD, ObjectFacts
+from addon_operator.helm.release.live import for_each
+from addon_operator.kube.api import MERGE_PATCH, Api, ApiError
+
+_IMMUTABLE = re.compile(r"immutable|(may not|cannot) (be )?change|updates to .* are forbidden")
+_FIELD = re.compile(r"([\w.\[\]-]+): (?:Invalid value|Forbidden)")
+_NOT_ABOUT_THE_OBJECT = re.compile("denied (the )?request|already allocated")
+_LONGEST = 1000
+
+
+async def tried(api: Api, objects: Sequence[ObjectFacts]) -> list[ObjectFacts]:
+    """The same facts, with what the server says of each wanted object that is new or has changed."""
+    served = await api.discovery.served()
+    changed = [facts for facts in objects if facts.wanted is not None and not same(facts.wanted, facts.recorded)]
+    new_schemas = {facts.ref.name for facts in changed if facts.kind == CRD}
+    to_try = {facts.ref for facts in changed}
+
+    async def one(facts: ObjectFacts) -> ObjectFacts:
+        ref = facts.ref
+        resource = served.find(ref.kind, ref.api_version)
+        if ref not in to_try or not resource or not ref.name or f"{resource.plural}.{ref.group}" in new_schemas:
+            return facts
+        if facts.live is not None:
+            # A merge patch replaces a list whole, and with a Pod's containers would go what admission has added.
+            form = "application/strategic-merge-patch+json" if facts.kind == ("", "Pod") else MERGE_PATCH
+            patch = changed_fields(facts.recorded, facts.wanted)
+            said = await _objection(api.patch(resource, ref.namespace, ref.name, patch, form, dryRun="All"))
+            if not said:
+                return facts
+            if field := immutable_field(said):
+                facts = replace(facts, immutable=field)
+        metadata = facts.wanted["metadata"] | ({"namespace": ref.namespace} if ref.namespace else {})
+        said = await _objection(api.create(resource, facts.wanted | {"metadata": metadata}, dryRun="All"))
+        return replace(facts, invalid=logs.masked(said)[:_LONGEST])
+
+    return await for_each(objects, one)
+
+
+async def _objection(request: Awaitable[Json]) -> str:
+    try:
+        await request
+    except ApiError as error:
+        if error.status == 422 and not _NOT_ABOUT_THE_OBJECT.search(str(error)):
+            return str(error)
+    return ""
+
+
+def immutable_field(message: str) -> str:
+    """The field that the server's message calls immutable, or nothing."""
+    if not (said := _IMMUTABLE.search(message)):
+        return ""
+    return next(reversed(_FIELD.findall(message[: said.start()])), "a field")
+
+
+def changed_fields(old: Json, new: Json) -> Json:
+    """The JSON merge patch from `old` to `new`."""
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    changed = {key: changed_fields(old.get(key), value) for key, value in new.items() if not same(old.get(key), value)}
+    return dict.fromkeys(old.keys() - new.keys()) | changed

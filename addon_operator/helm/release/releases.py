@@ -1,0 +1,30 @@
+"""What it takes to work on releases."""
+
+from dataclasses import dataclass
+
+from addon_operator.helm.release.facts import Rules
+from addon_operator.helm.release.observe import CrdUser
+from addon_operator.helm.release.progress import Progress
+from addon_operator.helm.release.records import DELETE_DATA, Records
+from addon_operator.helm.release.state import Release
+from addon_operator.helm.release.writer import Writer
+from addon_operator.helm.render.renderer import Renderer
+from addon_operator.kube.api import Api
+from addon_operator.modules.catalog import Module
+
+
+@dataclass(frozen=True)
+class Releases:
+    api: Api
+    renderer: Renderer
+    records: Records
+
+    def rules(self, module: Module, release: Release) -> Rules:
+        """Of a module that is gone, only what was kept with its release is known."""
+        definition, labels = module.definition, release.latest.labels if release.latest else {}
+        delete_data = labels.get(DELETE_DATA) == "true" if module.gone else definition.delete_data
+        return Rules(release.key, self.records.owner[0], delete_data, definition.adopt, definition.replace_immutable)
+
+    def writer(self, module: Module, release: Release, crd_user: CrdUser, progress: Progress) -> Writer:
+        helm, rules = self.renderer.helm, self.rules(module, release)
+        return Writer(self.api, helm, self.records, release, module.name, rules, crd_user, progress)

@@ -1,0 +1,76 @@
+"""What becomes of the manifest that Helm renders for an install or an upgrade."""
+
+from collections.abc import Sequence
+
+from addon_operator.documents.jsonio import Json
+from addon_operator.helm.release import fields, keeping
+from addon_operator.helm.release.attempt import Attempt
+from addon_operator.helm.release.change import Action, Change, change_of
+from addon_operator.helm.release.facts import ObjectFacts, is_custom
+from addon_operator.helm.release.gate import Why
+from addon_operator.helm.release.observe import Recorded
+from addon_operator.helm.render.manifests import Manifest, Ref, ref_of
+from addon_operator.helm.render.renderer import off_loop
+from addon_operator.helm.render.transform import Edit
+
+
+class Rewriter:
+    """The post-renderer's part. Helm renders anew, and `lookup` may then drop an object, so the gate is asked again."""
+
+    def __init__(self, attempt: Attempt, recorded: Recorded, rendered: Manifest, lasting: Sequence[Json]) -> None:
+        self._writer, self._inputs = attempt.writer, attempt.request.inputs
+        self._recorded, self._rendered = recorded, rendered
+        self._lasting = {self._ref(object).identity: object for object in lasting}
+        self._facts: Sequence[ObjectFacts] = ()
+        self.planned = self.objects = rendered.objects
+        if lasting:
+            self.planned = self._inputs.transform.apply(rendered.text, edit=self._lasting_or).objects
+        self.change = Change(())
+        self.has_live_values = False
+
+    def _ref(self, object: Json) -> Ref:
+        return ref_of(object, self._inputs.release.namespace)
+
+    def _lasting_or(self, object: Json) -> Json:
+        return self._lasting.get(self._ref(object).identity, object)
+
+    def expect(self, facts: Sequence[ObjectFacts]) -> Change:
+        self._facts, self.change = facts, change_of(facts, self._writer.rules, Why.DROPPED)
+        return self.change
+
+    @property
+    def needs_check(self) -> bool:
+        """Whether anything may be left to do when helm has ended."""
+        changing = {change.ref for change in self.change.of(Action.UPDATE, Action.ADOPT)}
+        present = [facts for facts in self._facts if facts.wanted and facts.live]
+        return bool(self.change.of(Action.KEEP)) or any(
+            keeping.is_marked(f.live)
+            or (fields.may_be_missed(f.ref, f.wanted) and (f.ref in changing or is_custom(f.ref)))
+            for f in present
+        )
+
+    async def __call__(self, text: str) -> str:
+        model = self._rendered if await self._writer.helm.major() >= 4 else None
+
+        async def transformed(edit: Edit) -> Manifest:
+            return await off_loop(len(text), lambda: self._inputs.transform.apply(text, model=model, edit=edit))
+
+        manifest = await transformed(self._lasting_or)
+        self.objects = manifest.objects
+        as_planned = {*map(self._ref, self.objects)} == {*map(self._ref, self.planned)}
+        if not as_planned or self.change.of(Action.DELETE):
+            replaced = self.change.of(Action.REPLACE)
+            await self._writer.protect(self.expect(await self._writer.observe(self._recorded, self.objects)))
+            others = [change for change in self.change.objects if all(change.ref != old.ref for old in replaced)]
+            self.change = Change([*others, *replaced])
+        if not (ignored := self._inputs.module.definition.drift_ignore):
+            return manifest.text
+        present = {self._ref(facts.wanted): facts for facts in self._facts if facts.wanted and facts.live}
+
+        def with_live_values(object: Json) -> Json:
+            object, facts = self._lasting_or(object), present.get(self._ref(object))
+            return fields.with_live_values(object, facts.recorded, facts.live, ignored) if facts else object
+
+        edited = await transformed(with_live_values)
+        self.has_live_values = edited.checksum != manifest.checksum
+        return edited.text

@@ -1,0 +1,83 @@
+"""What is known of one release: its records, and what its last revision holds. Nothing here writes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from addon_operator.documents.jsonio import Json
+from addon_operator.helm.release.records import Record, Records
+from addon_operator.helm.render import manifests, werf
+from addon_operator.helm.render.inputs import ReleaseKey
+from addon_operator.helm.render.manifests import Manifest, Ref, ref_of
+
+
+@dataclass(frozen=True)
+class Revision:
+    """What is remembered of a revision's manifest, which never changes."""
+
+    uid: str  # of its record
+    checksums: Mapping[Ref, str]  # of each object
+    healed: tuple[Ref, ...]  # the objects that are made again if they go
+    awaited: tuple[Ref, ...]
+    objects: tuple[Json, ...]  # kept only where drift is watched
+    warning: str
+
+    @classmethod
+    def of(cls, record: Record, manifest: Manifest, *, keep_objects: bool) -> "Revision":
+        named = {ref: object for object in manifest.objects if (ref := ref_of(object, record.namespace)).name}
+        return cls(
+            record.uid,
+            {ref: manifests.checksum([object]) for ref, object in named.items()},
+            tuple(ref for ref, object in named.items() if not _expires(ref, object)),
+            tuple(ref for ref, object in named.items() if werf.is_awaited(object)),
+            tuple(named.values()) if keep_objects else (),
+            werf.not_honoured(manifest.objects),
+        )
+
+
+def _expires(ref: Ref, object: Json) -> bool:
+    spec = object.get("spec") or {}
+    return ref.identity[:2] == ("batch", "Job") and spec.get("ttlSecondsAfterFinished") is not None
+
+
+class Release:
+    """There is one for each release, and all who need its present revision ask it."""
+
+    def __init__(self, records: Records, key: ReleaseKey, history: Sequence[Record] | None = None) -> None:
+        self.key = key
+        self.history = list(history or ())  # oldest first, as last read
+        self.deployed: Revision | None = None  # the last revision that `read` found deployed
+        self._records, self._is_known = records, history is not None
+
+    @property
+    def latest(self) -> Record | None:
+        return self.history[-1] if self.history else None
+
+    @property
+    def is_ours(self) -> bool:
+        """A plain `helm rollback` can bring back a revision from before we adopted the release."""
+        latest = self.latest
+        mine = self._records.is_ours
+        return latest is not None and (mine(latest) if latest.owner else any(map(mine, self.history)))
+
+    @property
+    def from_go(self) -> bool:
+        return self.latest is not None and self.latest.from_go
+
+    async def refresh(self) -> None:
+        self.history, self._is_known = await self._records.history(self.key), True
+
+    async def catch_up(self, *, upgraded: bool = False) -> None:
+        """Cheaper than `refresh` if nothing unexpected has happened."""
+        if self._is_known:
+            self.history = await self._records.likely_history(self.key, self.history, upgraded=upgraded)
+        else:
+            await self.refresh()
+
+    async def read(self, *, keep_objects: bool) -> Revision | None:
+        """What the last revision holds, if that is deployed."""
+        latest, known = self.latest, self.deployed
+        if latest is None or latest.status != "deployed":
+            return None
+        if not (known and known.uid == latest.uid and bool(known.objects) == (keep_objects and bool(known.checksums))):
+            self.deployed = Revision.of(latest, await self._records.manifest(latest), keep_objects=keep_objects)
+        return self.deployed

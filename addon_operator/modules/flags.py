@@ -1,0 +1,102 @@
+"""What the sources say about whether a module is enabled, and whether a `true` was withdrawn or has merely vanished."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from addon_operator.documents.paths import ABSENT
+from addon_operator.modules.loading import Module
+from addon_operator.values.dynamic import Result
+from addon_operator.values.sections import CONFIG_MAP, MODULE_CONFIG, SECRET
+
+# The names of sources are saved in users' clusters. They hold no path, so that they outlast a change of image.
+OWN_FILE = "the module's values.yaml"
+_COMMON_FILE = "values.yaml of modules directory "
+_HOOK = "global hook "
+_CONFIG_SOURCES = (CONFIG_MAP, MODULE_CONFIG, SECRET)
+
+
+class Flag(NamedTuple):
+    extender: str
+    source: str
+    value: bool | None  # None if the source says nothing
+    withdrawn: bool = False  # a hook has removed it
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What is remembered of a module's flags, across restarts too."""
+
+    enabled_by: str = ""  # the source that last said `true`
+    # Only while it is held: the sources of config values that said `false` all along, which is no new word.
+    held_despite: tuple[str, ...] | None = None
+
+
+class Flags(NamedTuple):
+    all: Sequence[Flag]  # weakest first
+    last_word: Flag | None
+    ask_script: bool
+
+    @property
+    def on(self) -> bool:
+        return bool(self.last_word and self.last_word.value)
+
+    @property
+    def config_falses(self) -> tuple[str, ...]:
+        return tuple(flag.source for flag in self.all if flag.extender == "KubeConfig" and flag.value is False)
+
+
+def flags_of(
+    module: Module, dynamic: Result | None, config: Mapping[str, bool], extenders: Sequence[str], *, own: bool = True
+) -> Flags:
+    """Without `own`, the flag in the module's own values.yaml is left out."""
+    static = [(f"{_COMMON_FILE}{number}", flag) for number, flag in enumerate(module.common_flags, 1)]
+    by_hook = Flag("DynamicallyEnabled", _HOOK, None)
+    if dynamic:
+        is_withdrawn = dynamic.value is ABSENT
+        by_hook = Flag(
+            by_hook.extender, _HOOK + dynamic.setter.hook, None if is_withdrawn else dynamic.value, is_withdrawn
+        )
+    by_extender = {
+        "Static": [Flag("Static", *said) for said in (*static, (OWN_FILE, module.own_flag if own else None))],
+        "DynamicallyEnabled": [by_hook],
+        "KubeConfig": [Flag("KubeConfig", source, config.get(source)) for source in _CONFIG_SOURCES],
+    }
+    flags: list[Flag] = []
+    last_word, ask_script = None, False
+    for extender in extenders:
+        if extender == "ScriptEnabled":
+            ask_script = bool(last_word and last_word.value) and module.script is not None
+        for flag in by_extender.get(extender, ()):
+            flags.append(flag)
+            if flag.value is not None:
+                last_word, ask_script = flag, False
+    return Flags(flags, last_word, ask_script)
+
+
+def is_told_to_go(flags: Flags, memory: Memory) -> bool:
+    """For a module that the flags do not enable: whether a source says so, and has not just fallen silent."""
+    if any(flag.withdrawn and flag.source == memory.enabled_by for flag in flags.all):
+        return True
+    if flags.last_word is None:
+        return False
+    if memory.held_despite is not None and {*flags.config_falses} - {*memory.held_despite}:
+        return True
+    return not memory.enabled_by or flags.last_word in _at_least_as_strong(flags.all, memory.enabled_by)
+
+
+def _at_least_as_strong(flags: Sequence[Flag], source: str) -> Sequence[Flag]:
+    """All hooks are equally strong. A modules directory that is no longer listed may have been the last."""
+    names = [_HOOK if flag.source.startswith(_HOOK) else flag.source for flag in flags]
+    name = _HOOK if source.startswith(_HOOK) else source
+    for place in (name, OWN_FILE if name.startswith(_COMMON_FILE) else name):
+        if place in names:
+            return flags[names.index(place) :]
+    return [flag for flag in flags if flag.extender == "KubeConfig"]
+
+
+def title(source: str) -> str:
+    """For messages."""
+    if source == f"{_COMMON_FILE}1":
+        return "the modules directory's values.yaml"
+    return source if source == OWN_FILE else f"the {source}"

@@ -1,0 +1,46 @@
+"""Where modules' files come from. The one source so far is the list of modules directories."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from addon_operator.modules.catalog import Catalog, discover
+from addon_operator.modules.revisions import Revision, target_of
+from addon_operator.settings import Settings
+
+
+class Directories:
+    """Files that are edited in place are not followed, as nobody can tell when the editing is over."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._seen = self._links()
+        self._linked: list[Revision] = []
+
+    def read(self) -> Catalog:
+        """All of one moment: if a link is swapped meanwhile, it reads again. Raises as `discover` does."""
+        while True:
+            self._seen = self._links()
+            self._linked = [Revision(folder, target_of(folder), "") for folder in self._linked_folders()]
+            try:
+                catalog = discover(self._settings)
+                modules = tuple(replace(module, revision=Revision.of(module.origin)) for module in catalog.modules)
+            except Exception:
+                if not self.is_swapped():
+                    raise
+            else:
+                if not self.is_swapped():
+                    return replace(catalog, modules=modules)
+
+    def is_swapped(self) -> bool:
+        """Since the last `read`: by a link, as a mounted ConfigMap or git-sync does it."""
+        return self._links() != self._seen or any(revision.is_swapped() for revision in self._linked)
+
+    def _links(self) -> list[object]:
+        # A mounted ConfigMap gets the links of its new entries a moment after `..data`.
+        targets = [*map(target_of, self._settings.modules_dirs)]
+        return [*targets, *(sorted(os.listdir(real)) for real, data in targets if data)]
+
+    def _linked_folders(self) -> list[Path]:
+        folders = [path for parent in self._settings.modules_dirs if parent.is_dir() for path in parent.iterdir()]
+        return [folder for folder in folders if os.path.islink(folder) or os.path.islink(folder / "..data")]

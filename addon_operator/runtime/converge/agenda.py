@@ -1,0 +1,76 @@
+"""What the converge loop has to do, and the plain function that picks the next thing."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from addon_operator.runtime.converge.steps import ALONE, Modules, ModuleState, is_settled, unmet_requirement
+from addon_operator.runtime.telemetry.causes import Cause
+
+
+class Activity(Enum):
+    WAITING = auto()  # for modules, for a request, or for the time to try again
+    BEGINNING = auto()  # `beforeAll`, and then deciding
+    DECIDING = auto()  # what is enabled
+    ASKING_SCRIPTS = auto()  # all of them, after an edit of config values
+    FINISHING = auto()  # `afterAll`
+
+
+@dataclass
+class Request:
+    cause: Cause
+    from_the_start: bool = False  # nothing starts until it begins, and then the first order starts first
+    awaited: bool = False  # the converge in progress does not count as finished without it
+
+
+@dataclass
+class Agenda:
+    activity: Activity = Activity.WAITING
+    request: Request | None = None  # for the next converge
+    beginning: Request | None = None  # the one that is being taken up
+    decision: Request | None = None  # what to request if deciding again changes the enabled set
+    scripts_in_doubt: bool = False
+    unfinished: int | None = None  # the converge that `afterAll` waits for
+    failures: int = 0  # in a row, of the global hooks
+    retry_at: float = 0
+
+    @property
+    def in_progress(self) -> bool:
+        return bool(self.request or self.beginning) or self.unfinished is not None
+
+    @property
+    def restarting(self) -> bool:
+        return any(request and request.from_the_start for request in (self.request, self.beginning))
+
+    @property
+    def undecided(self) -> bool:
+        """Then no step starts."""
+        return self.restarting or self.decision is not None or self.activity is Activity.DECIDING
+
+
+def next_activity(agenda: Agenda, modules: Modules, now: float, *, has_decided: bool) -> Activity:
+    rested = now >= agenda.retry_at
+    # Ahead of the next converge, so that a stream of them cannot starve `afterAll`; but not while that one fails.
+    may_finish = rested and not (agenda.request and agenda.failures)
+    if may_finish and agenda.unfinished is not None and all_settled(agenda, modules, agenda.unfinished):
+        return Activity.FINISHING
+    if rested and agenda.request:
+        return Activity.BEGINNING
+    if agenda.decision and has_decided:
+        return Activity.DECIDING
+    # After the modules that an edit touched have run, so that they do not wait for everybody's scripts.
+    if rested and agenda.scripts_in_doubt and not any(_is_getting_on(state, modules) for state in modules.values()):
+        return Activity.ASKING_SCRIPTS
+    return Activity.WAITING
+
+
+def all_settled(agenda: Agenda, modules: Modules, converge: int) -> bool:
+    if agenda.undecided or (agenda.request and agenda.request.awaited):
+        return False
+    return all(is_settled(state, modules, converge) for state in reversed([*modules.values()]))
+
+
+def _is_getting_on(state: ModuleState, modules: Modules) -> bool:
+    """A module that fails or waits may do so for ever, so nothing is put off for it."""
+    if state.failures or state.overdue:
+        return False
+    return bool(state.step) or (state.due == ALONE and state.enabled and not unmet_requirement(state, modules))

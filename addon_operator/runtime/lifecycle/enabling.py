@@ -1,0 +1,68 @@
+"""Gathers what the rules of enabling need to know about a module, and remembers what they find."""
+
+from collections.abc import Mapping
+
+from addon_operator.helm.release.gate import missing_confirmation
+from addon_operator.helm.release.records import CONFIRM_DISABLING
+from addon_operator.modules.catalog import Module
+from addon_operator.modules.enabling import Candidate, Enablement, before_script, when_gone
+from addon_operator.runtime.config_sync import ConfigSync
+from addon_operator.runtime.converge.steps import ModuleState
+from addon_operator.runtime.inventory import Inventory
+from addon_operator.runtime.saving import Saver
+from addon_operator.settings import Settings
+from addon_operator.values.store import ValuesStore
+
+
+class Enabling:
+    def __init__(
+        self, settings: Settings, config: ConfigSync, values: ValuesStore, inventory: Inventory, saver: Saver
+    ) -> None:
+        self.kubernetes = ""  # the cluster's version
+        self.purge_blocker = ""
+        self._settings, self._config, self._values = settings, config, values
+        self._inventory, self._saver = inventory, saver
+
+    def enablement_of(self, module: Module, earlier: Mapping[str, tuple[Module, Enablement]]) -> Enablement:
+        releases, saved = self._inventory.releases_of(module.name), self._saver[module.name]
+        candidate = Candidate(
+            module,
+            self._config.sections[module.name],
+            self._values.flags.get(module.key),
+            from_go=any(release.from_go for release in releases),
+            installed=(bool(releases) or saved.installed) and not saved.removing,
+            memory=saved.memory,
+        )
+        if not module.gone:
+            return before_script(candidate, earlier, self._settings.extenders, self.kubernetes)
+        is_ignored = module.name == self._settings.helm_ignore_release
+        return when_gone(candidate, "--helm-ignore-release names it" if is_ignored else self.purge_blocker)
+
+    def in_maintenance(self, module: Module) -> bool:
+        configured = self._config.sections.get(module.name)
+        return configured is not None and configured.maintenance
+
+    def is_paused(self, module: Module) -> bool:
+        """By the flags as they are this moment: the edit that takes one away may have changed values too."""
+        return self.in_maintenance(module) or self.enablement_of(module, {}).held
+
+    def remember(self, state: ModuleState) -> None:
+        """Only of a module that has run, since what is remembered has it removed one day."""
+        memory, saved = state.enablement.memory, self._saver[state.name]
+        if memory and state.present and (memory, False, state.module.key) != (saved.memory, saved.removing, saved.key):
+            self._saver.update(state.name, memory=memory, removing=False, key=state.module.key)
+
+    def is_switched_off(self, module: Module) -> bool:
+        """By config values, which are known before any hook has run."""
+        if self._config.sections[module.name].enabled is not False:
+            return False
+        return not self.enablement_of(module, {}).held
+
+    def confirmation_missing(self, state: ModuleState) -> str:
+        """Why the module's releases may not be uninstalled, or nothing."""
+        if not state.present:
+            return ""
+        module, releases = state.module, self._inventory.releases_of(state.name)
+        recorded = any(release.history[-1].labels.get(CONFIRM_DISABLING) == "true" for release in releases)
+        asked_for = module.definition.confirm_disabling or recorded
+        return missing_confirmation(module.name, asked_for=asked_for, confirmed=self._config.stored.allowed_to_disable)

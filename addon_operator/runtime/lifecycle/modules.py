@@ -1,0 +1,87 @@
+"""Questions about all modules together."""
+
+from collections.abc import Iterator
+from typing import cast
+
+from addon_operator.documents.jsonio import Json
+from addon_operator.errors import OperatorError
+from addon_operator.helm.render.manifests import Identity, Ref
+from addon_operator.modules.enabling import EnabledState
+from addon_operator.runtime.converge.steps import Modules
+from addon_operator.runtime.dispatch.hook_set import HookSet
+from addon_operator.runtime.lifecycle.crds import is_watched_by
+from addon_operator.runtime.lifecycle.enabling import Enabling
+from addon_operator.runtime.lifecycle.module import ModuleRunner
+
+
+class ModuleRunners:
+    """A view of the converge's table of modules."""
+
+    def __init__(self, modules: Modules, global_hooks: HookSet, enabling: Enabling) -> None:
+        self._modules, self._global_hooks, self._enabling = modules, global_hooks, enabling
+        self._contested: tuple[list[object], dict[str, list[tuple[Ref, str]]]] = [], {}
+
+    def __iter__(self) -> Iterator[ModuleRunner]:
+        """In running order, and those that are gone last."""
+        return iter([cast(ModuleRunner, state.runner) for state in self._modules.values()])
+
+    def get(self, name: str) -> ModuleRunner | None:
+        state = self._modules.get(name)
+        return cast(ModuleRunner, state.runner) if state and not state.module.gone else None
+
+    def hook_sets(self) -> list[HookSet]:
+        return [self._global_hooks, *(runner.hooks for runner in self if not runner.state.module.gone)]
+
+    def may_serve_webhooks(self) -> dict[str | None, HookSet]:
+        return {h.module: h for h in self.hook_sets() if not (h.module and self.will_not_run(h.module))}
+
+    def will_not_run(self, name: str) -> bool:
+        """Config values can tell before any converge. A module whose uninstall awaits confirmation is still in use."""
+        if not (runner := self.get(name)):
+            return False
+        state = runner.state
+        is_disabled = state.enablement.state in (EnabledState.DISABLED, EnabledState.DISABLED_KEEP_RELEASE)
+        is_off = self._enabling.is_switched_off(state.module) or (is_disabled and not (state.prepared or state.leaving))
+        return is_off and not self._enabling.confirmation_missing(state)
+
+    def _staying(self) -> list[ModuleRunner]:
+        present = (runner for runner in self if not runner.state.module.gone)
+        return [r for r in present if r.state.enabled or (r.state.present and not r.state.leaving)]
+
+    async def shipper_of(self, crd: Json) -> str:
+        """A module that stays and has this CRD in its `crds/`. One whose files cannot be read may have."""
+        for runner in self._staying():
+            try:
+                names = runner.crds.names or {item.name for item in await runner.crds.read(runner.state.module)}
+            except (OperatorError, OSError):
+                names = {crd["metadata"]["name"]}
+            if crd["metadata"]["name"] in names:
+                return f"module {runner.state.name}"
+        return ""
+
+    async def is_watched(self, crd: Json) -> bool:
+        """By a hook that stays. What cannot be found out counts as a yes."""
+        try:
+            for runner in self._staying():
+                if runner.state.enabled:
+                    await runner.hooks.load()
+        except OperatorError:
+            return True
+        sets = [self._global_hooks, *(runner.hooks for runner in self._staying())]
+        return any(is_watched_by(crd, watched.binding) for hooks in sets for watched in hooks.all_watched())
+
+    def contested(self) -> dict[str, list[tuple[Ref, str]]]:
+        """By module, the objects that another enabled module renders differently, each with that module."""
+        enabled = [runner for runner in self if runner.state.enabled]
+        revisions: list[object] = [runner.helm.revision and runner.helm.revision.uid for runner in enabled]
+        if revisions != self._contested[0]:
+            first: dict[Identity, tuple[str, str]] = {}
+            found: dict[str, list[tuple[Ref, str]]] = {}
+            for runner in enabled:
+                for identity, (ref, checksum) in runner.helm.checksums.items():
+                    other, theirs = first.setdefault(identity, (runner.state.name, checksum))
+                    if theirs != checksum:
+                        found.setdefault(runner.state.name, []).append((ref, other))
+                        found.setdefault(other, []).append((ref, runner.state.name))
+            self._contested = revisions, found
+        return self._contested[1]

@@ -1,0 +1,54 @@
+"""Records Events about modules. That happens beside the work, and never holds it up."""
+
+import asyncio
+from collections import deque
+
+from addon_operator import logs
+from addon_operator.config.store import MODULE_CONFIGS
+from addon_operator.documents.jsonio import Json
+from addon_operator.kube.api import Api, ApiError
+from addon_operator.kube.discovery import EVENTS
+
+_MOST_WAITING = 1000
+_LONGEST_MESSAGE = 1000
+
+log = logs.logger("status")
+
+
+class Events:
+    """An Event names its module's ModuleConfig, which need not exist."""
+
+    def __init__(self, api: Api, namespace: str) -> None:
+        self.uids: dict[str, str] = {}  # of the ModuleConfigs that do; `kubectl describe` goes by them
+        self._api, self._namespace = api, namespace
+        self._waiting: deque[Json] = deque(maxlen=_MOST_WAITING)
+        self._due, self._refused = asyncio.Event(), False
+
+    def record(self, module: str, reason: str, message: str, *, warning: bool = False) -> None:
+        about = {"apiVersion": MODULE_CONFIGS.api_version, "kind": MODULE_CONFIGS.kind, "name": module}
+        event = {
+            "metadata": {"generateName": f"{module}.", "namespace": self._namespace},
+            "involvedObject": about | {"namespace": self._namespace, "uid": self.uids.get(module)},
+            "type": "Warning" if warning else "Normal",
+            "reason": reason,
+            "message": logs.masked(message)[:_LONGEST_MESSAGE],
+            "source": {"component": "addon-operator"},
+            "firstTimestamp": logs.timestamp(),
+            "lastTimestamp": logs.timestamp(),
+            "count": 1,
+        }
+        self._waiting.append(event)
+        self._due.set()
+
+    async def run(self) -> None:
+        while not self._refused:
+            if not self._waiting:
+                self._due.clear()
+                await self._due.wait()
+            try:
+                await self._api.create(EVENTS, self._waiting.popleft())
+            except ApiError as error:
+                self._refused = error.status == 403 and "terminating" not in str(error)
+                if not self._refused:
+                    raise
+                log.warn("Events are not recorded, for lack of the right", error=str(error))
