@@ -91,7 +91,14 @@ class Operator:
                 releases, inventory, enabling, values, saver, self.events, runners.shipper_of, settings.use_nelm
             ),
             auto_heal=AutoHeal(
-                s.healing_api, releases.records, ObjectWatches(s.watches), labels, s.background, s.metrics, changed
+                s.healing_api,
+                releases.records,
+                ObjectWatches(s.watches),
+                enabling.is_paused,
+                labels,
+                s.background,
+                s.metrics,
+                changed,
             ),
             crds=CrdApplier(s.crds, releases, self.kept, settings, s.timeline),
             webhooks=webhooks,

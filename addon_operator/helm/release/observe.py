@@ -28,6 +28,8 @@ class Recorded:
     @classmethod
     async def read(cls, records: Records, history: Sequence[Record]) -> "Recorded":
         whole, unfinished = unfinished_revisions(history)
+        if whole and whole.status != "deployed":  # an uninstall has begun, and later revisions may have dropped objects
+            whole, unfinished = None, [whole, *unfinished]
         partial = [object for record in unfinished for object in await records.objects(record)]
         return cls(await records.objects(whole) if whole else (), partial)
 
@@ -70,10 +72,12 @@ class Observer:
     async def _with_owner(self, facts: ObjectFacts) -> ObjectFacts:
         annotations = annotations_of(facts.live)
         key = ReleaseKey(*(annotations.get(f"meta.helm.sh/release-{part}", "") for part in ("namespace", "name")))
-        if not all(key) or KEPT_FROM in labels_of(facts.live):
+        if not all(key):
             return facts
         if key not in self._owners:
             self._owners[key] = await self._owner(key)
+        if KEPT_FROM in labels_of(facts.live) and self._owners[key] is not Owner.SOMEONE_ELSE:
+            return facts  # a kept object goes on naming the release that it has left
         return replace(facts, owner=self._owners[key], owner_key=key)
 
     async def _owner(self, key: ReleaseKey) -> Owner:

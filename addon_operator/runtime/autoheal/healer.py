@@ -12,6 +12,7 @@ from addon_operator.helm.render.manifests import Ref, labels_of, ref_of
 from addon_operator.kube.api import Api, ApiError, Query, Resource, UnknownKind
 from addon_operator.kube.mirror import Key, Mirror
 from addon_operator.kube.watches import POLL_SECONDS
+from addon_operator.modules.catalog import Module
 from addon_operator.runtime.autoheal.drift import Drift, Suspect
 from addon_operator.runtime.autoheal.watches import ObjectWatches, is_terminating
 from addon_operator.runtime.background import Background, wait_and_clear
@@ -31,6 +32,7 @@ class AutoHeal:
     api: Api
     records: Records
     watches: ObjectWatches
+    is_paused: Callable[[Module], bool]
     labels: Mapping[str, str]  # those that every released object has
     background: Background
     metrics: Metrics
@@ -180,7 +182,7 @@ class Healer:
         """A run that is about to start looks for itself. One that waits for its turn in a converge may wait long."""
         state = self._state
         is_about_to_run = (state.asked or (state.due is not None and not state.succeeded)) and not state.failures
-        if not self._followed or not state.enabled or is_about_to_run:
+        if not self._followed or not state.enabled or is_about_to_run or self._shared.is_paused(state.module):
             return False
         (current, following), records = _record_keys(self._followed.record), self._followed.records.objects
         return records.get(current) != "deployed" or following in records or bool(self._unseen() or self._drifted())
