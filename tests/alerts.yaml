@@ -1,12 +1,14 @@
 # Read by `promtool test rules`. Each sample is one minute.
 rule_files: [../deploy/prometheus/alerts.yaml]
 tests:
-  - name: a healthy pair, with one short failure and a busy minute
+  - name: a healthy pair, with one short failure, a short hold, a kept claim and a busy minute
     interval: 1m
     input_series:
       - {series: 'addon_operator_leader{namespace="a",pod="0"}', values: 1x60}
       - {series: 'addon_operator_leader{namespace="a",pod="1"}', values: 0x60}
       - {series: 'addon_operator_module_phase{namespace="a",module="dns",phase="Failed"}', values: 1 1 0x58}
+      - {series: 'addon_operator_module_held{namespace="a",module="dns"}', values: 1x10 0x49}
+      - {series: 'addon_operator_kept_objects{namespace="a",module="dns"}', values: 1x60}
       - {series: 'addon_operator_tasks_queue_length{namespace="a",queue="main"}', values: 9 3 0x58}
       - {series: 'addon_operator_config_values_invalid{namespace="a",module="dns"}', values: 0x60}
     promql_expr_test:
@@ -19,6 +21,8 @@ tests:
       - {series: 'addon_operator_leader{namespace="standby"}', values: 0x40}
       - {series: 'addon_operator_leader{namespace="gone"}', values: 1 1 stale}
       - {series: 'addon_operator_module_phase{namespace="a",module="dns",phase="Failed"}', values: 1x33 0 0 1 0 1 1 0}
+      - {series: 'addon_operator_module_held{namespace="a",module="db"}', values: 0x20 1x19}
+      - {series: 'addon_operator_module_held{namespace="a",module="dns"}', values: 0x40}
       - {series: 'addon_operator_tasks_queue_length{namespace="a",queue="slow"}', values: 2x40}
       - {series: 'addon_operator_config_values_invalid{namespace="a",module="global"}', values: 1x40}
     promql_expr_test:
@@ -26,6 +30,7 @@ tests:
         eval_time: 40m
         exp_samples:
           - {labels: '{alertname="AddonOperatorModuleFailing",namespace="a",module="dns"}', value: 1}
+          - {labels: '{alertname="AddonOperatorModuleHeld",namespace="a",module="db"}', value: 1}
           - {labels: '{alertname="AddonOperatorQueueStuck",namespace="a",queue="slow"}', value: 1}
           - {labels: '{alertname="AddonOperatorConfigurationInvalid",namespace="a",module="global"}', value: 1}
           - {labels: '{alertname="AddonOperatorNoLeader",namespace="standby"}', value: 1}

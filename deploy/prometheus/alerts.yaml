@@ -12,6 +12,16 @@ groups:
           summary: Module {{ $labels.module }} keeps failing.
           description: "`kubectl -n {{ $labels.namespace }} get moduleconfig {{ $labels.module }}` shows the error."
 
+      - alert: AddonOperatorModuleHeld
+        # A held module looks ready, but is neither upgraded nor healed until somebody decides.
+        expr: max by (namespace, module) (addon_operator_module_held) == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Nothing enables module {{ $labels.module }} any more, so its release is frozen.
+          description: "`kubectl -n {{ $labels.namespace }} get moduleconfig {{ $labels.module }}` says how to bring it back or remove it."
+
       - alert: AddonOperatorQueueStuck
         expr: max by (namespace, queue) (addon_operator_tasks_queue_length) > 0
         for: 30m
