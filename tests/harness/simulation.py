@@ -4,10 +4,15 @@ import asyncio
 import functools
 import itertools
 import selectors
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
+from addon_operator.config.saved import Saved
+from addon_operator.helm.release.ownership import gone_modules
+from addon_operator.helm.render.inputs import ReleaseKey
 from addon_operator.hooks.config.bindings import HookConfig
 from addon_operator.hooks.contexts import Context
 from addon_operator.hooks.execution import Program
@@ -15,15 +20,25 @@ from addon_operator.hooks.loading import Hook
 from addon_operator.hooks.snapshots import Event
 from addon_operator.modules.catalog import Module
 from addon_operator.modules.definition import Definition, Requirement
-from addon_operator.modules.enabling import Candidate, ScriptAnswer, before_script
+from addon_operator.modules.enabling import ScriptAnswer
+from addon_operator.modules.flags import Memory
 from addon_operator.modules.ordering import in_running_order
+from addon_operator.modules.revisions import Revision
 from addon_operator.modules.versions import Constraint
+from addon_operator.runtime.background import Changes
 from addon_operator.runtime.converge.lanes import Abandoned
 from addon_operator.runtime.converge.loop import Converger
-from addon_operator.runtime.converge.steps import ModuleState, Step
+from addon_operator.runtime.converge.steps import Step
 from addon_operator.runtime.dispatch.queues import Task
+from addon_operator.runtime.dispatch.runner import Call
+from addon_operator.runtime.lifecycle.enabling import Enabling
 from addon_operator.runtime.telemetry.causes import Cause
+from addon_operator.runtime.triggers import Triggers
 from addon_operator.values.config_layers import SectionConfig
+from addon_operator.values.dynamic import Result, Setter
+from addon_operator.values.keys import GLOBAL
+from addon_operator.values.sections import CONFIG_MAP
+from addon_operator.values.store import Changed
 
 EXTENDERS = ("Static", "DynamicallyEnabled", "KubeConfig", "ScriptEnabled")
 ANY_VERSION = Constraint(">= 0.0.0")
@@ -83,11 +98,12 @@ def module(name, order=1, *, requires=(), optional=(), critical=False, script=Fa
     needs = tuple(Requirement(other, ANY_VERSION, other in optional) for other in (*requires, *optional))
     more.setdefault("definition", Definition(critical=critical, requires=needs))
     path = Path("/modules", name)
-    return Module(name, name, order, path, name, common_flag=flag, script=path / "enabled" if script else None, **more)
+    more |= {"common_flags": (flag,), "script": path / "enabled" if script else None}
+    return Module(name, name, order, path, name, revision=Revision(path, (str(path), ""), "0"), **more)
 
 
-def hook(name, version=1):
-    return Hook("app", name, Program(Path("/hooks", name), (), {}), HookConfig(version=version))
+def hook(name, version=1, module="app"):
+    return Hook(module, name, Program(Path("/hooks", name), (), {}), HookConfig(version=version))
 
 
 def event_task(hook, binding, number, worker):
@@ -95,20 +111,98 @@ def event_task(hook, binding, number, worker):
     return Task(hook, binding, [Context(binding, Event("Added", number))], Cause("Kubernetes"), worker)
 
 
+class Memories(defaultdict):
+    """In place of the Saver."""
+
+    def __init__(self):
+        super().__init__(Saved)
+
+    def update(self, name, **fields):
+        self[name] = replace(self[name], **fields)
+
+
+class Runner:
+    """In place of the ModuleRunner, with its steps in the same order."""
+
+    def __init__(self, world, state):
+        self.world, self.state, self.writing, self.dismissed = world, state, False, False
+
+    @property
+    def has_started(self):
+        return self.state.name in self.world.releases or self.world.saved[self.state.name].has_started
+
+    def values_changed(self):
+        pass
+
+    def dismiss(self):
+        self.dismissed = True
+
+    async def perform(self, step, cause):
+        await self.world.perform(self.state, step)
+
+    async def run(self):
+        world, state, name = self.world, self.state, self.state.name
+        if not state.enabled:
+            raise Abandoned
+        self.dismissed = False
+        world.enabling.remember(state)
+        inputs = world.inputs_of(state.module)
+        await world.work(f"RUN {name}")
+        was_installed = name in world.releases or world.saved[name].installed
+        if not (was_installed and world.enabling.is_paused(state.module)):
+            await self.helm(lambda: world.releases.update({name: inputs}))
+        if self.dismissed:
+            raise Abandoned
+        world.saved.update(name, installed=True)
+
+    async def remove(self):
+        world, state, module = self.world, self.state, self.state.module
+
+        async def only_if_leaving():
+            await world.converger.until_decided()
+            if not state.leaving or state.module.gone != module.gone:
+                raise Abandoned
+
+        self.dismiss()
+        await only_if_leaving()
+        world.begin_removal(state)
+        await world.work(f"DELETE {module.name}")
+        if module.name in world.releases:
+            await only_if_leaving()
+            world.begin_uninstall(state)
+            await self.helm(lambda: world.releases.pop(module.name))
+        world.saved.update(module.name, memory=Memory(), installed=False, removing=False)
+
+    async def helm(self, outcome):
+        self.writing = True
+        try:
+            await self.world.helm(self.state)
+            outcome()
+        finally:
+            self.writing = False
+
+
 class World:
-    """Everything works and takes a second, unless a test overrides `work` or `says`."""
+    """The real converger, triggers and rules of enabling, with files, hooks and the cluster in memory.
+
+    Everything works and takes a second, and helm no time, unless a test overrides `work`, `helm` or `says`.
+    """
 
     def __init__(self, modules):
-        self.modules = in_running_order(modules)
+        self.files = {m.name: m for m in modules}
         self.flags, self.dynamic, self.values, self.global_values = {}, {}, Counter(), 0
-        self.releases = {}  # the values that each was installed with
-        self.unconfirmed, self.changed_by = set(), []
+        self.releases = {}  # the inputs that each was installed with
+        self.saved, self.unconfirmed, self.changed_by = Memories(), set(), []
         self.history, self.finished, self.enabled = [], [], []
 
     @asynccontextmanager
     async def operator(self):
-        self.progress = {m.name: ModuleState(m, present=m.name in self.releases) for m in self.modules}
-        self.converger = converger = Converger(self, self.progress)
+        self.states, self.config = {}, SimpleNamespace(sections={})
+        self.converger = converger = Converger(self, self.states, Changes())
+        self.triggers = Triggers(converger, lambda: None)
+        settings = SimpleNamespace(extenders=EXTENDERS, helm_ignore_release="")
+        self.enabling = Enabling(settings, self.config, SimpleNamespace(flags=self.dynamic), self, self.saved)
+        self.reload()
         running = asyncio.create_task(converger.run())
         try:
             yield converger
@@ -116,54 +210,110 @@ class World:
         finally:
             running.cancel()
             await asyncio.wait([running])
-            await converger.lanes.close(lambda m: False, 0)
-            await converger.scripts.close()
+            await converger.close(0)
+
+    # What happens to the operator
+
+    def reload(self):
+        self.modules = in_running_order([*self.files.values()])
+        ours = {ReleaseKey("ns", name): self.releases_of(name)[0] for name in self.releases}
+        started = dict.fromkeys(self.states, "") | {name: s.key for name, s in self.saved.items() if s.has_started}
+        modules = [*self.modules, *gone_modules(self.modules, ours, started, "ns")]
+        self._read_config(m.name for m in modules)
+        self.triggers.modules_loaded(modules, functools.partial(Runner, self))
+
+    def _read_config(self, names):
+        flags = {name: {CONFIG_MAP: flag} for name, flag in self.flags.items() if flag is not None}
+        self.config.sections = {name: SectionConfig(flags=flags.get(name, {})) for name in names}
+
+    def edit_files(self, name, **changes):
+        before = self.files[name]
+        revision = replace(before.revision, digest=str(int(before.revision.digest) + 1))
+        self.files[name] = replace(before, revision=revision, **changes)
+        self.reload()
+
+    def remove_files(self, name):
+        self.files.pop(name, None)
+        self.reload()
+
+    def add_files(self, module):
+        self.files[module.name] = module
+        self.reload()
 
     def set_flag(self, name, flag):
         self.flags[name] = flag
-        self.converger.configuration_changed(Cause("Edit"))
+        self._read_config(self.config.sections)
+        self.triggers.config_edited([])
 
     def edit_section(self, name):
         self.values[name] += 1
-        self.converger.lanes.run_alone(name, Cause("Edit"))
-        self.converger.configuration_changed(Cause("Edit"))
+        self.triggers.config_edited([name])
 
     def edit_global(self):
         self.global_values += 1
-        self.converger.converge(Cause("Edit"), from_the_start=True)
-        self.converger.configuration_changed(Cause("Edit"))
+        self.triggers.config_edited([GLOBAL])
+
+    def _hook_changed(self, module, **what):
+        call = Call(hook("h", module=module), [Context("schedule")], [], Cause("Schedule"), in_lifecycle=False)
+        self.triggers.hook_changed_values(call, Changed(**what))
 
     def global_event(self):
         self.global_values += 1
-        self.converger.converge(Cause("Event"))
+        self._hook_changed(None, own=True)
+
+    def module_event(self, name):
+        self.values[name] += 1
+        self._hook_changed(name, own=True)
 
     def set_dynamic_flag(self, name, flag):
-        self.dynamic[name] = flag
-        self.converger.decide_again(Cause("Flag"))
+        """ABSENT withdraws it."""
+        self.dynamic[name] = Result(flag, "h", Setter(hook="h"))
+        self._hook_changed(None, flags=True)
+
+    # What tests look at, and override
 
     def times(self, what):
         return [time for time, done in self.history if done == what]
+
+    def inputs_of(self, module):
+        return self.global_values, self.values[module.name], module.revision.digest
 
     async def work(self, what):
         self.history.append((now(), what))
         await asyncio.sleep(1)
 
+    async def helm(self, state):
+        pass
+
     def says(self, name, values):
         return True
+
+    def begin_removal(self, state):
+        self.saved.update(state.name, removing=True, key=state.module.key)
+
+    def begin_uninstall(self, state):
+        self.history.append((now(), f"uninstall {state.name}"))
+
+    async def perform(self, state, step):
+        if step is Step.PREPARE:
+            await self.work(f"PREPARE {state.name}")
+        else:
+            await (state.runner.run() if step is Step.RUN else state.runner.remove())
+
+    # In place of the Inventory and the Driver
+
+    def releases_of(self, name):
+        return [SimpleNamespace(from_go=False)] if name in self.releases else []
 
     async def before_all(self, cause):
         await self.work("beforeAll")
 
-    async def after_all(self, cause):
+    async def after_all(self, cause, failed_after_changes):
         await self.work("afterAll")
         return self.changed_by
 
-    async def purge(self):
-        pass
-
-    def enablement_of(self, m, earlier):
-        candidate = Candidate(m.module, SectionConfig(enabled=self.flags.get(m.name)), self.dynamic.get(m.name))
-        return before_script(candidate, earlier, EXTENDERS, "1.33.0")
+    def enablement_of(self, state, earlier):
+        return self.enabling.enablement_of(state.module, earlier)
 
     def script_files(self, module, enabled):
         return f"{self.global_values} {enabled}".encode(), b"%d" % self.values[module.name]
@@ -176,29 +326,13 @@ class World:
             return ScriptAnswer(None, str(error))
         return ScriptAnswer(answer)
 
-    def confirmation_missing(self, m):
-        return "it needs a confirmation" if m.name in self.unconfirmed else ""
+    def confirmation_missing(self, state):
+        return "it needs a confirmation" if state.name in self.unconfirmed else ""
 
     def decided(self, enabled):
         self.enabled = enabled
-
-    def dismiss(self, m):
-        pass
-
-    async def perform(self, m, step, cause):
-        m.present |= step is Step.RUN
-        values = self.global_values, self.values[m.name]
-        await self.work(f"{step.name} {m.name}")
-        if step is Step.RUN:
-            self.releases[m.name] = values
-        elif step is Step.DELETE:
-            await self.converger.until_decided()
-            if not m.leaving:
-                raise Abandoned
-            self.uninstall(m)
-
-    def uninstall(self, m):
-        self.releases.pop(m.name, None)
+        for state in self.states.values():
+            self.enabling.remember(state)
 
     def converged(self, cause, seconds):
         self.finished.append(cause.type)

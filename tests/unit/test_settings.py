@@ -91,7 +91,6 @@ def test_values(variable, text, name, value):
         ("HELM_DRIVER", "sql", "secret or configmap"),
         ("ADDON_OPERATOR_SHELL_CHROOT_DIR", "/jail", "chroot"),
         ("TILLER_MAX_HISTORY", "0", "Tiller"),
-        ("USE_NELM", "true", "nelm"),
         ("ADDON_OPERATOR_HA", "true", "_POD and ADDON_OPERATOR_LISTEN_ADDRESS and ADDON_OPERATOR_NAMESPACE"),
     ],
 )

@@ -14,9 +14,9 @@ from addon_operator.settings import Settings
 from tests.harness import until
 
 
-def status(*phases, ready=False, message="", own=""):
-    modules = [{"name": f"m{index}", "phase": phase, "message": own} for index, phase in enumerate(phases)]
-    return {"modules": modules, "ready": ready, "converging": not ready, "message": message}
+def status(*phases, ready=False, reason="", message="", own=""):
+    modules = [{"name": f"m{index}", "phase": phase, "reason": own} for index, phase in enumerate(phases)]
+    return {"modules": modules, "ready": ready, "converging": not ready, "reason": reason, "message": message}
 
 
 @pytest.mark.parametrize(
@@ -25,8 +25,9 @@ def status(*phases, ready=False, message="", own=""):
         (status("Running"), status("Ready", "Disabled", ready=True), Outcome.CONVERGED),
         (status("Running"), status("Running"), Outcome.OPEN),
         (status("Waiting"), status("Waiting"), Outcome.OPEN),
-        (status(message="the operator is starting"), status(message="the operator is starting"), Outcome.OPEN),
-        (status("Waiting", own="Secret key a: x"), status("Waiting", own="Secret key a: x"), Outcome.STUCK),
+        (status(reason="Starting", message="starting"), status(reason="Starting", message="starting"), Outcome.OPEN),
+        (status("Waiting", own="InvalidConfiguration"), status("Waiting", own="InvalidConfiguration"), Outcome.STUCK),
+        (status("Waiting", own="Requirement"), status("Waiting", own="Requirement"), Outcome.OPEN),
         (status("Failed"), status("Running"), Outcome.STUCK),
         (status("Failed", ready=True), status("Failed", ready=True), Outcome.STUCK),
         (status("Failed"), status("Ready"), Outcome.OPEN),

@@ -101,7 +101,8 @@ def test_mistakes_are_named(run, tree, command, code, said):
 
 def test_status_keeps_messages_as_text():
     module = {"name": "app", "phase": "Failed", "revision": 2, "duration": 1.26, "message": "one\x1b[2J\n[red]two"}
-    assert status_text({"modules": [module], "ready": False, "converging": True, "message": ""}).splitlines() == [
+    status = {"ready": False, "converging": True, "reason": "", "message": "", "gone": [], "kept": []}
+    assert status_text(status | {"modules": [module]}).splitlines() == [
         "MODULE  PHASE   REVISION  DURATION  MESSAGE",
         "app     Failed  2         1.3s      one\\x1b[2J",
         "                                    [red]two",

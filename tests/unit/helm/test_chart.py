@@ -6,8 +6,8 @@ from addon_operator.errors import InvalidInput
 from addon_operator.helm.chart.crd_files import read_crds
 from addon_operator.helm.chart.files import read_module_chart
 from addon_operator.helm.chart.ignore import Ignore
-from addon_operator.helm.render import manifests
 from addon_operator.helm.render.inputs import Inputs, ReleaseKey
+from addon_operator.helm.render.transform import Transform
 from addon_operator.modules.catalog import discover
 from addon_operator.settings import Settings
 from tests.harness import crd
@@ -56,7 +56,7 @@ def module_of(tree):
 def test_calls_of_lookup_are_recognised(tree, template, calls):
     tree.module("app", template=template)
     module = module_of(tree)
-    inputs = Inputs(ReleaseKey("ns", "app"), module, read_module_chart(module), {}, manifests.Stamp({}, "ns"))
+    inputs = Inputs(ReleaseKey("ns", "app"), module, read_module_chart(module), {}, Transform({}, "ns"))
     assert inputs.calls_lookup is calls
 
 

@@ -62,7 +62,7 @@ def test_order_and_what_is_skipped(scan):
     folders = ["020-b/", "20-a/", "plain/", "9999999999-huge/", "0-first/", ".git/", "..data/", "__pycache__/"]
     catalog = scan(dict.fromkeys([*folders, "notes.txt", "values.yaml"], ""), unnumbered_modules_order=7)
     assert orders(catalog) == [("first", 0), ("huge", 7), ("plain", 7), ("a", 20), ("b", 20)]
-    assert ["notes.txt" in warning for warning in catalog.warnings] == [True] and catalog.purge_blocker is None
+    assert ["notes.txt" in str(warning) for warning in catalog.warnings] == [True] and catalog.purge_blocker is None
     with pytest.raises(OperatorError, match="a, b, first, huge, plain; did you mean 'plain'"):
         catalog.find("plane")
 
@@ -81,9 +81,10 @@ def test_static_values_and_flags_across_directories(scan):
     )
     app, late = catalog.modules
     assert catalog.global_section.values == {"a": 1, "b": 2}
-    assert (app.order, app.section.values, app.common_flag, app.own_flag) == (10, {"a": 1, "b": 2}, False, True)
-    assert (late.section.values, late.common_flag, late.own_flag) == ({}, True, None)
-    assert "005-app" in catalog.warnings[0] and catalog.purge_blocker is None
+    assert (app.order, app.section.values) == (10, {"a": 1, "b": 2})
+    assert (app.common_flags, app.own_flag) == ((True, False), True)
+    assert (late.section.values, late.common_flags, late.own_flag) == ({}, (True, None), None)
+    assert "005-app" in str(catalog.warnings[0]) and catalog.purge_blocker is None
 
 
 def test_links(scan, tmp_path):
@@ -92,7 +93,7 @@ def test_links(scan, tmp_path):
     assert scan({}).find("linked").path == tmp_path / "stored"
     (tmp_path / "stored").rmdir()
     catalog = scan({})
-    assert orders(catalog) == [("keep", 1)] and "010-linked" in catalog.warnings[0]
+    assert orders(catalog) == [("keep", 1)] and "010-linked" in str(catalog.warnings[0])
     assert "010-linked" in catalog.purge_blocker
 
 
@@ -184,19 +185,19 @@ def test_taking_another_modules_name_blocks_the_purge(scan):
 def test_names_that_end_like_a_flag(scan):
     values = "{ssoEnabled: {a: 1}, ssoEnabledEnabled: true, dbMaintenance: {b: 2}}"
     catalog = scan({"sso-enabled/": "", "db-maintenance/": "", "values.yaml": values})
-    assert [(m.section.values, m.common_flag, m.problems) for m in catalog.modules] == [
-        ({"b": 2}, None, ()),
-        ({"a": 1}, True, ()),
+    assert [(m.section.values, m.common_flags, m.problems) for m in catalog.modules] == [
+        ({"b": 2}, (None,), ()),
+        ({"a": 1}, (True,), ()),
     ]
     catalog = scan({"sso/": "", "db/": "", "values.yaml": "ssoEnabled: true"})
     assert [module.name for module in catalog.modules if module.problems] == ["db-maintenance", "sso-enabled"]
-    assert catalog.find("sso").common_flag is True
+    assert catalog.find("sso").common_flags == (True,)
 
 
 def test_a_subcharts_key_is_no_misspelling(scan):
     chart = "dependencies: [{name: upstream, alias: nodedns}]"
     catalog = scan({"node-dns/Chart.yaml": chart, "node-dns/values.yaml": "{nodedns: {}, node-dns: {}}"})
-    assert not catalog.modules[0].problems and "the module's section is nodeDns" in catalog.warnings[0]
+    assert not catalog.modules[0].problems and "the module's section is nodeDns" in str(catalog.warnings[0])
 
 
 def test_dependents_move_behind_what_they_require(scan):
@@ -239,7 +240,7 @@ def test_kinds_of_chart(scan, tmp_path):
 def test_files_that_would_be_ignored_get_a_warning(scan, tmp_path):
     catalog = scan({"app/enabled": "", "app/module.yml": ""})
     assert catalog.find("app").script is None
-    assert "chmod +x" in catalog.warnings[0] and "module.yml" in catalog.warnings[1]
+    assert "chmod +x" in str(catalog.warnings[0]) and "module.yml" in str(catalog.warnings[1])
     (tmp_path / "modules" / "app" / "enabled").chmod(0o755)
     assert scan({}).find("app").script == tmp_path / "modules" / "app" / "enabled"
 

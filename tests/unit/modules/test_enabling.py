@@ -13,11 +13,13 @@ from addon_operator.modules.enabling import (
 )
 from addon_operator.modules.versions import Constraint
 from addon_operator.values.config_layers import SectionConfig
+from addon_operator.values.dynamic import Result
+from addon_operator.values.sections import CONFIG_MAP
 from tests.harness.simulation import EXTENDERS, module
 
 
 def enablement_of(module, config=None, *, earlier=None, extenders=EXTENDERS, usable=True, **candidate):
-    configured = SectionConfig(enabled=config, usable=usable)
+    configured = SectionConfig(flags={} if config is None else {CONFIG_MAP: config}, usable=usable)
     return before_script(Candidate(module, configured, **candidate), earlier or {}, extenders, "1.30.2")
 
 
@@ -34,7 +36,8 @@ def enablement_of(module, config=None, *, earlier=None, extenders=EXTENDERS, usa
     ],
 )
 def test_the_last_flag_wins(common, own, dynamic, config, reason):
-    enablement = enablement_of(module("a", flag=common, own_flag=own), config, dynamic_flag=dynamic)
+    by_hook = None if dynamic is None else Result(dynamic, "hook")
+    enablement = enablement_of(module("a", flag=common, own_flag=own), config, dynamic_flag=by_hook)
     assert enablement == Enablement(
         EnabledState.DISABLED if reason else EnabledState.ENABLED, reason, explicit=config is False
     )
@@ -50,8 +53,8 @@ def test_a_script_is_asked_only_if_the_flags_say_yes_and_it_is_an_extender():
 @pytest.mark.parametrize(
     ("said", "standing"),
     [
-        (None, EnabledState.UNDECIDED),
-        (ScriptAnswer(None, "exit 1"), EnabledState.UNDECIDED),
+        (None, EnabledState.SCRIPT_RUNNING),
+        (ScriptAnswer(None, "exit 1"), EnabledState.SCRIPT_FAILED),
         (ScriptAnswer(True), EnabledState.ENABLED),
         (ScriptAnswer(False), EnabledState.SCRIPT_SAID_NO_ONCE),
         (ScriptAnswer(False, twice=True), EnabledState.DISABLED),
@@ -82,7 +85,7 @@ def test_a_modules_own_flag_does_not_uninstall_the_go_operators_release():
         (EnabledState.DISABLED, EnabledState.DISABLED),
         (EnabledState.SCRIPT_SAID_NO_ONCE, EnabledState.DISABLED_KEEP_RELEASE),
         (EnabledState.DISABLED_KEEP_RELEASE, EnabledState.DISABLED_KEEP_RELEASE),
-        (EnabledState.UNDECIDED, EnabledState.WAITING),
+        (EnabledState.SCRIPT_FAILED, EnabledState.WAITING),
         (EnabledState.INVALID, EnabledState.WAITING),
     ],
 )
@@ -107,6 +110,6 @@ def test_a_wrong_version_leaves_the_release(definition, reason):
 
 
 def test_a_module_in_doubt_counts_as_enabled_while_it_is_installed():
-    assert counts_as_enabled(Enablement(EnabledState.UNDECIDED), present=True)
-    assert not counts_as_enabled(Enablement(EnabledState.UNDECIDED), present=False)
+    assert counts_as_enabled(Enablement(EnabledState.SCRIPT_FAILED), present=True)
+    assert not counts_as_enabled(Enablement(EnabledState.SCRIPT_FAILED), present=False)
     assert not counts_as_enabled(Enablement(EnabledState.SCRIPT_SAID_NO_ONCE), present=True)

@@ -54,19 +54,22 @@ def test_empty_sections(text):
 
 @pytest.mark.parametrize("text", ["true", "True\n", ' "TRUE" ', "'true'\r\n", "\ufefftrue"])
 def test_flags_as_people_write_them(text):
-    assert app(myAppEnabled=text) == SectionConfig(enabled=True)
+    assert app(myAppEnabled=text) == SectionConfig(flags={CONFIG_MAP: True})
 
 
 @pytest.mark.parametrize("text", ["false", "False\n", '"false"'])
 def test_a_section_that_says_false_disables(text):
     off = app(myApp=text)
-    assert off == app(myApp=text, myAppEnabled="true") == SectionConfig(enabled=False)
+    assert off == app(myApp=text, myAppEnabled="true") == SectionConfig(flags={CONFIG_MAP: False})
     assert app(off, myApp="[broken").enabled is False
 
 
 def test_a_name_may_end_in_enabled():
     resolved, warnings = resolve(Sources({"ssoEnabled": "a: 1", "ssoEnabledEnabled": "true"}), SECTIONS, {})
-    assert (resolved["sso-enabled"], warnings) == (SectionConfig((Layer(CONFIG_MAP, {"a": 1}),), enabled=True), [])
+    assert (resolved["sso-enabled"], warnings) == (
+        SectionConfig((Layer(CONFIG_MAP, {"a": 1}),), flags={CONFIG_MAP: True}),
+        [],
+    )
 
 
 @pytest.mark.parametrize(
