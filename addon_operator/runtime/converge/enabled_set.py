@@ -90,7 +90,8 @@ class EnabledSet:
         state.kept_because = kept
         if not state.present:
             state.prepared = False
-        if state.step in (Step.PREPARE, Step.RUN) and not (kept and state.present):
+        may_finish = (kept and state.present) or (state.module.gone and state.runner.writing)
+        if state.step in (Step.PREPARE, Step.RUN) and not may_finish:
             self._lanes.interrupt(state)
         if state.leaving:
             state.runner.dismiss()

@@ -245,9 +245,18 @@ class Converger:
             return self._enabled_set.apply(await self._enabled_set.gather(thorough=thorough) or {})
 
     async def _perform(self, state: ModuleState, step: Step, cause: Cause) -> None:
-        if step is not Step.ASK:
-            await state.runner.perform(step, cause)
+        if step is Step.ASK:
+            await self._ask(state)
             return
+        try:
+            await state.runner.perform(step, cause)
+        finally:
+            # A first run makes a release, and so a module whose flag has vanished meanwhile is held, not removed.
+            was_weighed_too_early = not state.enabled or self.agenda.activity is Activity.DECIDING
+            if step is Step.RUN and not state.succeeded and was_weighed_too_early:
+                self.decide_again(cause, from_the_start=False)
+
+    async def _ask(self, state: ModuleState) -> None:
         said = await self._scripts.ask_again(state.module)
         answer = after_script(Enablement(EnabledState.ENABLED), said)
         settled = not self.agenda.undecided and self._enabled_set.apply_alone(state, answer)
