@@ -147,9 +147,10 @@ def test_each_source_of_enabling_overrules_the_one_before(op, tree):
     module("070-follower", common=True, script='.global.enabledModules == ["own", "dynamic"]')
     tree.write(module("080-inert", common=True) / "enabled", "#!/bin/sh\nexit 1")
     tree.write(module("090-broken") / "openapi/config-values.yaml", {"type": "object"})
-    tree.hook(None, "on", patch_values(add("/dynamicEnabled", True), add("/configEnabled", True)), onStartup=1)
+    enable = patch_values(add("/dynamicEnabled", True), add("/configEnabled", True))
     withdraw = emit("CONFIG_VALUES_JSON_PATCH_PATH", {"op": "remove", "path": "/dynamicEnabled"})
-    tree.hook(None, "withdraw", withdraw, kubernetes=[op.watch(executeHookOnSynchronization=False)])
+    body = f'if grep -q onStartup "$BINDING_CONTEXT_PATH"; then\n{enable}else\n{withdraw}fi'
+    tree.hook(None, "flags", body, onStartup=1, kubernetes=[op.watch(executeHookOnSynchronization=False)])
     op.configure(configEnabled="false", broken={"unknown": 1})
     op.start()
 

@@ -41,7 +41,8 @@ def test_each_command_reaches_its_route(op, tree):
 
     extra = tree.write("extra.yaml", {"app": {"user": 2}})
     values = json.loads(ask(f"module render app -f {extra} --set app.x=after")["data"]["values"])
-    assert values["app"] == {"x": "after", "found": 7, "user": 2, "key": "hush-hush"}
+    assert values["app"] == {"x": "after", "found": 7, "user": 2, "key": "***"}
+    assert "hush-hush" in op.ask("module", "render", "app", "--show-secrets")
     assert op.ask("module", "render", "app", "--diff") == "No diff found\n"
     op.ask("module", "reconcile", "app")
     assert [revision for revision, _ in op.revisions("app")] == [1, 2]

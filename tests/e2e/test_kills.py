@@ -16,6 +16,10 @@ CHART = """\
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: "{{ .Release.Name }}", annotations: {helm.sh/hook: STEP}}
+{{- if $own.homeless }}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: homeless, namespace: missing}}
+{{- end }}
 """
 
 GENERATE = """\
@@ -52,7 +56,7 @@ def test_killed_during_every_step_of_a_release(op, tree, proxy):
 
     held = proxy.stall(method="DELETE", path="/roles/|/configmaps/(uninstall|purge)-first")
     upgrade = {"password": stored_password(op, "upgrade")}
-    op.configure(installEnabled="true", upgrade=upgrade | {"part": "interim"}, rollback={"part": "REFUSED"})
+    op.configure(installEnabled="true", upgrade=upgrade | {"part": "interim"}, rollback={"homeless": True})
     until(lambda: held.hits == 3, "an install, an upgrade and a rollback are half done")
     op.configure(uninstallEnabled="false", regretEnabled="false", purgeEnabled="false")
     until(lambda: held.hits == 6, "three uninstalls are half done")

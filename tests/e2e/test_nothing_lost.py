@@ -3,6 +3,7 @@
 import shutil
 
 from tests.harness import Operator, Tree, add, holds, patch_values, until
+from tests.harness.observing import dumped
 
 
 def uids(op, *names):
@@ -26,7 +27,7 @@ def test_only_our_releases_are_purged_and_only_when_their_module_is_surely_gone(
     op.start()  # as when a volume was not mounted
     assert op.stop() == 0 and op.deployed("gone-from-go")
 
-    tree.module("010-adopted")
+    tree.write(tree.module("010-adopted") / "module.yaml", {"release": {"adopt": True}})
     tree.module("010-renamed")
     moved = tree.module("010-from-go")
     tree.write(moved / "module.yaml", {"namespace": f"{op.namespace}-elsewhere"})
@@ -109,8 +110,11 @@ def test_a_config_map_or_secret_that_vanishes_stays_in_force(op, cluster, tree):
     holds(lambda: op.http("/readyz") is None and op.http("/healthz") is not None, "it is up and unready", 1)
     assert op.configmap("addon-operator") is None and op.revisions("app") == [(1, "deployed")]
     op.configure(appEnabled="true", app={"size": 2})
+    until(lambda: "Secret" in dumped(op, "/status.json")["message"], "it waits for the Secret too")
+    assert op.http("/readyz") is None and op.value("app", "app.token") == "swordfish"
+    cluster.create(op.secrets, {"metadata": {"name": "addon-operator"}})
     op.converged()
-    assert op.value("app", "app.size") == 2 and uids(op, "app") == kept
+    assert op.value("app", "app") == {"size": 2} and uids(op, "app") == kept
 
 
 def test_a_purge_that_meets_an_outage_is_finished_later(op, tree, proxy):

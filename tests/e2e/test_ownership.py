@@ -45,7 +45,7 @@ def test_releases_of_the_go_operator_are_taken_over_in_place(op, tree):
     op.configure(changed={"v": 2}, paused={"v": 2}, pausedMaintenance="NoResourceReconciliation")
     op.start()
 
-    assert phases(op) == dict.fromkeys(names, "Ready")
+    assert phases(op) == dict.fromkeys(names, "Ready") | {"paused": "Paused"}
     assert {name: len(op.revisions(name)) for name in names} == dict.fromkeys(names, 1) | {"changed": 2}
     assert [name for name in names if op.configmap(name) != before[name]] == ["changed"]
     changed = op.configmap("changed")
@@ -92,7 +92,7 @@ def test_only_our_releases_are_purged(op, tree):
     until(lambda: not op.revisions("disabled") and is_idle(op), "the disabled module is removed")
 
     def releases(namespace):
-        secrets = op.cluster.get(f"/api/v1/namespaces/{namespace}/secrets")["items"]
+        secrets = op.cluster.get(f"/api/v1/namespaces/{namespace}/secrets", labelSelector="owner=helm")["items"]
         return {secret["metadata"]["labels"]["name"] for secret in secrets}
 
     assert releases(op.namespace) == {"ignored", "by-hand", "neighbour", "adopted"}

@@ -12,8 +12,8 @@ CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 
 @pytest.fixture
-def namespace(cluster):
-    return cluster.namespace()
+def namespace(app):
+    return app.namespace
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def shipped(*objects):
     return [Shipped("crds/widgets.yaml", object) for object in objects]
 
 
-async def test_a_crd_is_created_updated_and_deleted_once_unused(cluster, crds, group, namespace):
+async def test_a_crd_is_created_updated_and_deleted_once_unused(app, cluster, crds, group, namespace):
     path, widgets = f"{CRDS}/widgets.{group}", f"/apis/{group}/v2/namespaces/{namespace}/widgets"
     await crds.apply(shipped(crd(group, "v1")))
     created = cluster.get(path)["metadata"]
@@ -47,10 +47,11 @@ async def test_a_crd_is_created_updated_and_deleted_once_unused(cluster, crds, g
     await crds.apply(shipped(crd(group, "v2", "v1")))
 
     cluster.create(widgets, {"apiVersion": f"{group}/v2", "kind": "Widget", "metadata": {"name": "one"}})
-    await crds.delete_if_unused(f"widgets.{group}")
-    assert "deletionTimestamp" not in cluster.get(path)["metadata"]
+    assert await crds.created_by_us(f"widgets.{group}")
+    await app.remove_crds(crd(group, "v2", "v1"))
+    assert "deletionTimestamp" not in cluster.get(path)["metadata"] and app.kept == [f"widgets.{group}"]
     cluster.delete(f"{widgets}/one")
-    await crds.delete_if_unused(f"widgets.{group}")
+    await app.remove_crds(crd(group, "v2", "v1"))
     assert not (live := cluster.get(path)) or "deletionTimestamp" in live["metadata"]
 
 
@@ -91,13 +92,11 @@ async def test_a_crd_with_no_version_in_common_waits_until_it_has_no_objects(clu
     assert cluster.get(path)["status"]["storedVersions"] == ["v2"]
 
 
-async def test_a_crd_that_others_created_is_updated_and_never_deleted(cluster, crds, group):
+async def test_a_crd_that_others_created_is_updated_and_stays_theirs(cluster, crds, group):
     cluster.create(CRDS, crd(group, "v1"))
     await crds.apply(shipped(crd(group, "v1", "v2")))
-    await crds.delete_if_unused(f"widgets.{group}")
-    live = cluster.get(f"{CRDS}/widgets.{group}")
-    assert len(live["spec"]["versions"]) == 2
-    assert "deletionTimestamp" not in live["metadata"]
+    assert len(cluster.get(f"{CRDS}/widgets.{group}")["spec"]["versions"]) == 2
+    assert await crds.created_by_us(f"widgets.{group}") is None
 
 
 async def test_refusals_name_the_file(crds, group):

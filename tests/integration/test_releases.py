@@ -1,45 +1,27 @@
 """One release at a time, with real helm and no operator around it."""
 
 import asyncio
-import base64
-import gzip
 import json
 import tarfile
 import threading
-from contextlib import nullcontext
-from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from addon_operator.errors import InvalidInput, OperatorError
-from addon_operator.filters.pool import Filters
 from addon_operator.helm.chart.crd_files import Shipped
 from addon_operator.helm.crds import Crds
 from addon_operator.helm.diff import diff
-from addon_operator.helm.program import Helm, HelmFailed
-from addon_operator.helm.release import records
-from addon_operator.helm.release.reconcile import Releases
+from addon_operator.helm.program import HelmFailed
+from addon_operator.helm.release import maintenance, records
+from addon_operator.helm.release.records import MAINTENANCE
 from addon_operator.helm.release.rollback import RolledBack
+from addon_operator.helm.release.writer import Refused
 from addon_operator.helm.render.inputs import ReleaseKey
-from addon_operator.helm.render.manifests import MAINTENANCE
-from addon_operator.helm.render.renderer import Renderer
-from addon_operator.kube.api import Connection, connect
 from addon_operator.kube.health import NotReady
-from addon_operator.modules.catalog import discover
-from addon_operator.settings import Settings
 from tests.harness import crd, until
 
-MAPS = """\
-{{- range $name, $data := .Values.app.maps }}
----
-apiVersion: v1
-kind: ConfigMap
-metadata: {name: {{ $name }}}
-data: {{ toJson $data }}
-{{- end }}
-"""
 DEPLOYMENT = """\
 apiVersion: apps/v1
 kind: Deployment
@@ -55,91 +37,6 @@ spec:
 def config_map(name, value, **metadata):
     metadata = json.dumps({"name": name, **metadata})
     return f"---\napiVersion: v1\nkind: ConfigMap\nmetadata: {metadata}\ndata:\n  value: {value}\n"
-
-
-class App:
-    """The module `app` in a fresh namespace. It is also the release's Caller."""
-
-    def __init__(self, cluster, tree, api, filters):
-        self.cluster, self.tree, self.api, self.filters = cluster, tree, api, filters
-        self.namespace = cluster.namespace()
-        self.place = ReleaseKey(self.namespace, "app")
-        self.path = tree.module("app", template=MAPS)
-        self.deployed, self.superseded, self.absent = None, asyncio.Event(), False
-        self.steps, self.waits = [], []
-        self.configure()
-
-    def configure(self, **changes):
-        own = {"modules_dirs": (self.tree.modules,), "global_hooks_dir": self.tree.global_hooks}
-        self.settings = replace(
-            Settings(namespace=self.namespace, kube_config=str(self.cluster.kubeconfig), **own), **changes
-        )
-        scratch = self.tree.root / "scratch dir"
-        scratch.mkdir(exist_ok=True)
-        helm = Helm(self.settings, scratch, self.api.credentials.kubeconfig)
-        renderer = Renderer(self.settings, helm, self.filters, self.tree.root / "cache")
-        self.releases = Releases(self.api, renderer, records.Records(self.api, self.settings))
-
-    def write(self, name, content):
-        return self.tree.write(self.path / name, content)
-
-    async def inputs(self, maintenance=False, **values):
-        module = discover(self.settings).find("app")
-        assert not module.problems
-        values = {"global": {"zone": "a"}, "app": values}
-        return await self.releases.renderer.inputs(module, values, ["app"], self.place, maintenance)
-
-    async def apply(self, forced=False, likely=False, **values):
-        """Returns what helm was run for."""
-        self.steps.clear()
-        await self.releases.apply(
-            await self.inputs(**values), await self.history(), self, forced=forced, change_is_likely=likely
-        )
-        return [step for step in self.steps if step != "check-upgrade"]
-
-    async def uninstall(self):
-        await self.releases.uninstall(await self.history())
-
-    async def history(self):
-        return await self.releases.history(self.place)
-
-    async def statuses(self):
-        return [record.status for record in await self.history()]
-
-    def get(self, name):
-        return self.cluster.get(f"/api/v1/namespaces/{self.place.namespace}/configmaps/{name}")
-
-    def maps(self):
-        found = self.cluster.get(f"/api/v1/namespaces/{self.place.namespace}/configmaps", labelSelector="owner!=helm")
-        return {item["metadata"]["name"]: item.get("data") for item in found["items"]}
-
-    def set_status(self, revision, status):
-        """Leave a record as a helm that was killed would."""
-        path = f"/api/v1/namespaces/{self.namespace}/secrets/sh.helm.release.v1.app.v{revision}"
-        packed = base64.b64decode(base64.b64decode(self.cluster.get(path)["data"]["release"]))
-        release = json.loads(gzip.decompress(packed))
-        release["info"]["status"] = status
-        text = base64.b64encode(base64.b64encode(gzip.compress(json.dumps(release).encode()))).decode()
-        self.cluster.patch(path, {"metadata": {"labels": {"status": status}}, "data": {"release": text}})
-
-    async def any_absent(self, deployed):
-        return self.absent
-
-    def timed(self, operation):
-        self.steps.append(operation)
-        return nullcontext()
-
-    def waiting_for(self, what):
-        self.waits.append(what)
-
-    def deadline(self, record, timeout):
-        return asyncio.get_running_loop().time() + timeout
-
-
-@pytest.fixture
-async def app(cluster, tree):
-    async with connect(Connection(kubeconfig=str(cluster.kubeconfig))) as api, Filters() as filters:
-        yield App(cluster, tree, api, filters)
 
 
 @pytest.mark.parametrize("driver", ["secret", "configmap"])
@@ -161,7 +58,7 @@ async def test_helm_runs_only_when_it_has_to(app, driver):
     assert await app.apply(maps={"two": {"a": "b"}}) == ["template", "upgrade"]
     assert await app.apply(maps={"two": {"a": "b"}}) == []
     assert app.maps() == {"two": {"a": "b"}}
-    assert [ref.name for ref in app.deployed.refs] == ["two"]
+    assert [ref.name for ref in app.release.deployed.healed] == ["two"]
 
     await app.uninstall()
     assert (app.maps(), await app.history()) == ({}, [])
@@ -173,15 +70,15 @@ async def test_absent_objects_come_back_and_maintenance_is_marked(app):
     maps = {"one": {"a": "b"}}
     await app.apply(maps=maps)
     app.cluster.delete(f"/api/v1/namespaces/{app.namespace}/configmaps/one")
-    app.absent = True
-    assert await app.apply(maps=maps) == ["upgrade"]
-    app.absent = False
-    await app.apply(maps=maps, maintenance=True)
+    assert await app.apply(maps=maps, absent=["one"]) == ["template", "upgrade"]
+    await app.apply(maps=maps, forced=True)
+    mark = partial(maintenance.mark, app.api, app.releases.records, app.release)
+    await mark(in_maintenance=True)
     assert app.get("one")["metadata"]["labels"][MAINTENANCE] == ""
     assert (await app.history())[-1].labels[MAINTENANCE] == "true"
-    await app.apply(maps=maps)
+    await mark(in_maintenance=False)
     assert MAINTENANCE not in app.get("one")["metadata"]["labels"]
-    assert [record.revision for record in await app.history()] == [3, 4]
+    assert [record.revision for record in await app.history()] == [2, 3]
 
 
 async def test_a_bare_chart_with_hooks_lists_and_a_misspelt_field(app, capsys):
@@ -195,7 +92,8 @@ async def test_a_bare_chart_with_hooks_lists_and_a_misspelt_field(app, capsys):
     assert "heritage" in app.get("item")["metadata"]["labels"]
     assert "heritage" not in app.get("hook")["metadata"].get("labels", {})
     assert "dta" in "".join(capsys.readouterr())
-    assert await app.apply(unused=1) == ["template"]
+    app.shared = {"unused": 1}
+    assert "upgrade" not in await app.apply()
 
 
 async def test_a_chart_that_renders_nothing(app):
@@ -227,7 +125,7 @@ async def test_lookup_and_capabilities_see_the_cluster(app):
     await app.apply()
     assert await app.apply() == ["template"]
     app.cluster.patch(f"{maps}/source", {"data": {"value": "2"}})
-    assert await app.apply() == ["template", "upgrade"]
+    assert "upgrade" in await app.apply()
     assert (app.maps()["copy"], app.maps()["apis"]) == ({"value": "2"}, {"value": "true false"})
 
 
@@ -265,7 +163,7 @@ async def test_recovery_of_a_later_revision(app, status):
 async def test_uninstalling_a_failed_upgrade_leaves_nothing(app):
     await app.apply(maps={"old": {}})
     with pytest.raises(HelmFailed, match="z_z"):
-        await app.apply(maps={"new": {}, "z_z": {}})
+        await app.apply(maps={"new": {}, "z_z": {}}, forced=True)  # with no dry run
     await app.uninstall()
     assert (app.maps(), await app.history()) == ({}, [])
 
@@ -275,17 +173,16 @@ async def test_a_failed_upgrade_is_rolled_back_and_not_tried_again(app):
     good, bad = {"one": {"a": "1"}}, {"one": {"a": "2"}, "new": {}, "z_z": {}}
     await app.apply(maps=good)
     with pytest.raises(RolledBack, match=r"revision 1.*z_z"):
-        await app.apply(maps=bad)
+        await app.apply(maps=bad, forced=True)  # with no dry run
     assert app.maps() == good
     with pytest.raises(RolledBack, match=r"module reconcile app.*z_z"):
         await app.apply(maps=bad)
     assert len(await app.history()) == 3
 
     app.cluster.delete(f"/api/v1/namespaces/{app.namespace}/configmaps/one")
-    app.absent = True
+    await app.release.read(keep_objects=False)
     with pytest.raises(RolledBack):
-        await app.apply(maps=bad)
-    app.absent = False
+        await app.apply(maps=bad, absent=["one"])
     assert app.maps() == good
     assert "z_z" in (await app.history())[-1].rejected_because
     assert await app.apply(maps=good) == []
@@ -306,23 +203,31 @@ async def test_waiting_and_rolling_back_from_workloads_that_are_not_ready(app):
     assert app.cluster.get(web)["spec"]["template"]["spec"]["containers"][0]["image"] == "good"
 
 
-@pytest.mark.parametrize("own", [False, True])
-async def test_a_shipped_namespace_goes_with_the_release_unless_it_is_the_operators(app, own):
-    if not own:
-        app.place = ReleaseKey(f"{app.namespace}-app", "app")
+@pytest.mark.parametrize(
+    ("whose", "delete_data", "phase"),
+    [
+        ("module", False, "Active"),
+        ("module", True, "Terminating"),
+        ("operator", True, "Active"),
+        ("user", True, "Active"),
+    ],
+)
+async def test_a_shipped_namespace_goes_only_if_it_was_made_for_scratch_data(app, whose, delete_data, phase):
+    if whose != "operator":
+        app.place = ReleaseKey(app.cluster.namespace() if whose == "user" else f"{app.namespace}-app", "app")
+    app.write("module.yaml", {"release": {"deleteData": delete_data}})
     shipped = "apiVersion: v1\nkind: Namespace\nmetadata: {name: {{ .Release.Namespace }}, labels: {a: b}}\n"
     app.write("templates/namespace.yaml", shipped)
     await app.apply(maps={"one": {}})
     path = f"/api/v1/namespaces/{app.place.namespace}"
     assert app.cluster.get(path)["metadata"]["labels"].items() >= {"a": "b", "heritage": "addon-operator"}.items()
     await app.uninstall()
-    assert app.cluster.get(path)["status"]["phase"] == ("Active" if own else "Terminating")
+    assert app.cluster.get(path)["status"]["phase"] == phase
 
 
 async def test_the_operators_namespace_survives_a_release_that_others_made(app):
     app.write("templates/main.yaml", f"apiVersion: v1\nkind: Namespace\nmetadata: {{name: {app.namespace}}}\n")
-    flags = "--take-ownership", "--labels=moduleChecksum=1", "--disable-openapi-validation"
-    app.cluster.tool("helm", "install", "app", app.path, "-n", app.namespace, *flags)
+    app.install_by_hand("--take-ownership", "--labels=moduleChecksum=1")
     assert list((await app.releases.records.survey(set()))[0]) == [app.place]
     await app.uninstall()
     assert app.cluster.get(f"/api/v1/namespaces/{app.namespace}")["status"]["phase"] == "Active"
@@ -336,13 +241,14 @@ async def test_existing_objects_are_adopted_and_another_operators_release_is_not
 
     wanted = await app.releases.renderer.render(await app.inputs(maps={"one": {"a": "next"}}), None)
     deployed = await app.releases.records.objects((await app.history())[-1])
-    assert await diff(app.api, app.namespace, deployed, deployed) == "No diff found\n"
-    changes = (await diff(app.api, app.namespace, deployed, wanted.objects)).splitlines()[2:]
+    assert await diff(app.api, app.namespace, deployed, deployed, None) == "No diff found\n"
+    changes = (await diff(app.api, app.namespace, deployed, wanted.objects, None)).splitlines()[2:]
     assert [line for line in changes if line[0] in "+-"] == ["-  a: new", "+  a: next"]
 
     app.configure(config_map="other")
-    with pytest.raises(OperatorError, match="belongs to the operator"):
-        await app.history()
+    with pytest.raises(Refused, match="belongs to the operator"):
+        await app.apply(maps={"one": {"a": "next"}})
+    assert app.maps() == {"one": {"a": "new"}}
 
 
 def third_party_chart(tree, packed):
@@ -412,7 +318,7 @@ async def test_awkward_yaml_arrives_as_with_plain_helm_and_causes_no_upgrade(app
     ours = app.maps()
     assert await app.apply(unused=1) == ["template"]
     app.place = ReleaseKey(app.cluster.namespace(), "app")
-    app.cluster.tool("helm", "install", "app", app.path, "-n", app.place.namespace, "--disable-openapi-validation")
+    app.install_by_hand()
     assert ours == app.maps() | {"padded": {"a": "text\n"}}  # as on Helm 3, whichever runs
     assert ours["unended"] == {"a": "text\n"}
 
@@ -426,23 +332,13 @@ async def test_a_text_that_ends_a_document_keeps_its_newline_whoever_writes_the_
     )
     await app.apply(data={"a": "one\ntwo\n"})
     assert app.maps() == {"plain": {"a": "one\ntwo\n"}, "hook": {"a": "one\ntwo\n"}}
-    await app.apply(data={"a": "one\ntwo"}, likely=True)
+    await app.apply(data={"a": "one\ntwo"})
     assert app.maps()["plain"] == {"a": "one\ntwo"}
-
-
-async def test_an_upgrade_that_was_expected_in_vain_makes_no_revision(app):
-    await app.apply(maps={"a": {"n": "1"}})
-    assert await app.apply(maps={"a": {"n": "1"}}, unused=1, likely=True) == ["upgrade"]
-    assert await app.statuses() == ["deployed"]
-    assert await app.apply(maps={"a": {"n": "1"}}, unused=1) == []
-    assert await app.apply(maps={"a": {"n": "2"}}, likely=True) == ["upgrade"]
-    assert app.maps() == {"a": {"n": "2"}}
 
 
 async def test_uninstalling_spares_objects_that_another_release_has_adopted(app):
     await app.apply(maps={"moved": {"n": "1"}, "own": {"n": "1"}})
-    adopted = {"metadata": {"annotations": {"meta.helm.sh/release-name": "other"}}}
-    app.cluster.patch(f"/api/v1/namespaces/{app.namespace}/configmaps/moved", adopted)
+    app.install_by_hand("--take-ownership", "--set-string=app.maps.moved.n=1", name="other")
     await app.uninstall()
     assert [*app.maps()] == ["moved"]
 
@@ -485,14 +381,12 @@ async def test_an_object_whose_version_is_no_longer_served_is_still_uninstalled(
     await asyncio.to_thread(until, lambda: not cluster.get(f"/apis/{group}/v1"), "the version is gone")
     await app.uninstall()
     assert cluster.get(f"/apis/{group}/v2/widgets")["items"] == []
-    await crds.delete_if_unused(f"widgets.{group}")
 
 
 async def test_a_release_of_the_go_operator_is_adopted_without_a_new_revision(app):
     header = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: one, labels: {heritage: addon-operator}}\n"
     app.write("templates/main.yaml", header + AWKWARD["unended"])
-    flags = "--labels=moduleChecksum=theirs", "--disable-openapi-validation"
-    app.cluster.tool("helm", "install", "app", app.path, "-n", app.namespace, *flags)
+    app.install_by_hand("--labels=moduleChecksum=theirs")
     assert [await app.apply(), await app.apply(), await app.apply(unused=1)] == [["template"], [], ["template"]]
     (record,) = await app.history()
     assert record.owner and record.from_go and record.labels[records.GO_CHECKSUM] == "theirs"

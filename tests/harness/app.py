@@ -1,0 +1,140 @@
+"""One module's release, with real helm and no operator around it."""
+
+import base64
+import gzip
+import json
+from contextlib import nullcontext
+from dataclasses import replace
+
+from addon_operator.helm.program import Helm
+from addon_operator.helm.release import reconcile
+from addon_operator.helm.release.attempt import Request
+from addon_operator.helm.release.gate import Why
+from addon_operator.helm.release.records import Records
+from addon_operator.helm.release.releases import Releases
+from addon_operator.helm.release.state import Release
+from addon_operator.helm.release.uninstall import remove_crds, uninstall
+from addon_operator.helm.render.inputs import ReleaseKey
+from addon_operator.helm.render.renderer import Renderer
+from addon_operator.modules.catalog import discover
+from addon_operator.settings import Settings
+from tests.harness.objects import Objects, documents
+
+MAPS = """\
+{{- range $name, $data := .Values.app.maps }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: {{ $name }}}
+data: {{ toJson $data }}
+{{- end }}
+"""
+
+
+async def _no_module(crd):
+    return ""
+
+
+async def _go_on():
+    pass
+
+
+class App:
+    """The module `app` in a fresh namespace. It is also the release's Progress."""
+
+    def __init__(self, cluster, tree, api, filters):
+        self.cluster, self.tree, self.api, self.filters = cluster, tree, api, filters
+        self.namespace = cluster.namespace()
+        self.objects = Objects(cluster, self.namespace)
+        self.place = ReleaseKey(self.namespace, "app")
+        self.path = tree.module("app", template=MAPS)
+        self.shared = {"zone": "a"}  # the global values
+        self.release = None  # as the last `apply` or `uninstall` left it
+        self.steps, self.waits, self.kept = [], [], []
+        self.configure()
+
+    def configure(self, **changes):
+        own = {"modules_dirs": (self.tree.modules,), "global_hooks_dir": self.tree.global_hooks}
+        self.settings = replace(
+            Settings(namespace=self.namespace, kube_config=str(self.cluster.kubeconfig), **own), **changes
+        )
+        scratch = self.tree.root / "scratch dir"
+        scratch.mkdir(exist_ok=True)
+        helm = Helm(self.settings, scratch, self.api.credentials.kubeconfig)
+        renderer = Renderer(self.settings, helm, self.filters, self.tree.root / "cache")
+        self.releases = Releases(self.api, renderer, Records(self.api, self.settings))
+
+    def write(self, name, content):
+        return self.tree.write(self.path / name, content)
+
+    def ship(self, *items, **release):
+        """Adds these to the chart's ConfigMaps. Keywords go under `release` in module.yaml."""
+        self.write("templates/shipped.yaml", documents(*items))
+        self.write("module.yaml", {"release": release})
+
+    def module(self):
+        module = discover(self.settings).find("app")
+        assert not module.problems
+        return module
+
+    async def inputs(self, **values):
+        values = {"global": self.shared, "app": values}
+        return await self.releases.renderer.inputs(self.module(), values, ["app"], self.place)
+
+    async def writer(self):
+        self.release = Release(self.releases.records, self.place, await self.history())
+        return self.releases.writer(self.module(), self.release, _no_module, self)
+
+    async def apply(self, forced=False, absent=(), **values):
+        """Returns what helm was run for. `absent` names the objects that auto-heal misses."""
+        self.steps.clear()
+        refs = [ref for ref in self.release.deployed.healed if ref.name in absent] if absent else []
+        request = Request(await self.inputs(**values), forced, refs)
+        await reconcile.apply(await self.writer(), self.releases.renderer, request)
+        return [step for step in self.steps if step != "check-upgrade"]
+
+    async def uninstall(self):
+        await uninstall(await self.writer(), Why.DISABLED, _go_on)
+
+    async def remove_crds(self, *crds):
+        await remove_crds(await self.writer(), crds, _go_on)
+
+    def install_by_hand(self, *flags, name="app"):
+        self.cluster.tool(
+            "helm", "install", name, self.path, "-n", self.place.namespace, "--disable-openapi-validation", *flags
+        )
+
+    async def history(self):
+        return await self.releases.records.history(self.place)
+
+    async def statuses(self):
+        return [record.status for record in await self.history()]
+
+    def get(self, name):
+        return self.cluster.get(f"/api/v1/namespaces/{self.place.namespace}/configmaps/{name}")
+
+    def maps(self):
+        found = self.cluster.get(f"/api/v1/namespaces/{self.place.namespace}/configmaps", labelSelector="owner!=helm")
+        return {item["metadata"]["name"]: item.get("data") for item in found["items"]}
+
+    def set_status(self, revision, status):
+        """Leave a record as a helm that was killed would."""
+        path = f"/api/v1/namespaces/{self.namespace}/secrets/sh.helm.release.v1.app.v{revision}"
+        packed = base64.b64decode(base64.b64decode(self.cluster.get(path)["data"]["release"]))
+        release = json.loads(gzip.decompress(packed))
+        release["info"]["status"] = status
+        text = base64.b64encode(base64.b64encode(gzip.compress(json.dumps(release).encode()))).decode()
+        self.cluster.patch(path, {"metadata": {"labels": {"status": status}}, "data": {"release": text}})
+
+    def timed(self, operation):
+        self.steps.append(operation)
+        return nullcontext()
+
+    def writing(self):
+        return nullcontext()
+
+    def waiting_for(self, what):
+        self.waits.append(what)
+
+    async def keeping(self, orphans):
+        self.kept += [orphan.ref.name for orphan in orphans]
