@@ -70,7 +70,9 @@ async def compare(renders: Renders, latest: Record, recorded: Manifest, *, forei
     else:
         same_hooks = same_inputs or not latest.owner
 
-    ours = {*inputs.transform.labels, MAINTENANCE, *_FLUX_LABELS} if foreign else set()
+    # Then neither random text nor our labels count. An adopted revision lacks those until its first upgrade.
+    is_unchanged = foreign or same_inputs or latest.note(NAMED) == inputs.named_digest
+    ours = {*inputs.transform.labels, MAINTENANCE, *_FLUX_LABELS} if is_unchanged else set()
 
     def compared(manifest: Manifest) -> list[Json]:
         objects = () if same_objects else [_without_labels(object, ours) for object in manifest.objects]
@@ -78,7 +80,7 @@ async def compare(renders: Renders, latest: Record, recorded: Manifest, *, forei
 
     first, theirs, namespace = compared(rendered), compared(recorded), inputs.release.namespace
     found = differing(first, first, theirs, namespace)
-    if not found or not (foreign or same_inputs or latest.note(NAMED) == inputs.named_digest):
+    if not found or not is_unchanged:
         return Comparison(found)
     if found := differing(first, compared(await renders.second()), theirs, namespace):
         return Comparison(found)

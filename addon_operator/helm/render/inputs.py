@@ -77,10 +77,11 @@ class Inputs:
 
     @cached_property
     def named_digest(self) -> str:
-        """Of the chart, its own values and the shared ones that it names: all that random text could be made from."""
+        """Of the chart, our labels, its own values and the shared ones that it names."""
         own = {key: value for key, value in self.values.items() if key not in (GLOBAL, PUBLIC)}
         shared = [(path, value) for path, value in self._shared_values() if self._names(path)]
-        return hashlib.sha256(jsonio.dumps([self.chart.digest, own, shared])).hexdigest()[:40]
+        named = [self.chart.digest, self.transform.fingerprint, own, shared]
+        return hashlib.sha256(jsonio.dumps(named)).hexdigest()[:40]
 
     def without_unnamed_secrets(self) -> "Inputs":
         """Itself, if the chart names all the secrets that it is given."""
