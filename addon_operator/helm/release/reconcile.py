@@ -10,7 +10,7 @@ from addon_operator.helm.release.attempt import Attempt, Request
 from addon_operator.helm.release.change import Change
 from addon_operator.helm.release.comparison import Comparison, Renders, compare
 from addon_operator.helm.release.decision import Decision, Need, Situation, decide
-from addon_operator.helm.release.records import GO_CHECKSUM, UNCHECKED, UNPROVEN, Records
+from addon_operator.helm.release.records import GO_CHECKSUM, NAMED, UNCHECKED, UNPROVEN, Records
 from addon_operator.helm.release.rollback import roll_back, stay_rolled_back
 from addon_operator.helm.release.state import Release
 from addon_operator.helm.release.upgrade import check_objects, upgrade
@@ -45,6 +45,8 @@ async def apply(writer: Writer, renderer: Renderer, request: Request, *, nelm: b
             change = await upgrade(attempt, install=need is Need.INSTALL, lasting=comparison.lasting)
         elif need is Need.RELABEL:
             await _relabel(attempt)
+        elif not release.history[-1].note(NAMED):  # earlier versions of the operator did not note it
+            await writer.label({NAMED: inputs.named_digest}, release.history[-1].rejected_because)
         if release.history[-1].note(UNCHECKED):  # an earlier try ended before it got this far
             await check_objects(attempt, await writer.records.objects(release.history[-1]))
         await _await_workloads(attempt)

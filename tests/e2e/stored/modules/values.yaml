@@ -1,0 +1,3 @@
+randomEnabled: true
+lookupEnabled: true
+pausedEnabled: true
