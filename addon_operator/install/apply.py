@@ -74,7 +74,7 @@ async def _apply_one(api: Api, manifest: Json) -> str:
     if before and manifest["kind"] in ("Namespace", "ConfigMap"):
         return "kept"
     if manifest["kind"] == "ConfigMap" and await _has_releases(api, namespace):
-        return "missing, and not created: an empty one could uninstall the modules that run here. Restore it"
+        return "missing, and not created: the modules that run here would lose their config values. Restore it"
     after = await api.patch(resource, namespace, name, manifest, APPLY_PATCH, fieldManager=FIELD_MANAGER, force="true")
     if not before:
         return "created"

@@ -18,3 +18,4 @@ critical: false
 #   timeout: 5m
 #   rollback: true    # return to the last good revision if an upgrade fails
 #   drift: warn       # or correct, when someone edits a field that the chart sets
+#   deleteData: true  # its claims are scratch, and may be deleted with it

@@ -21,7 +21,7 @@ from addon_operator.helm.release.records import GO_CHECKSUM, UNCHECKED, UNPROVEN
 from addon_operator.helm.release.rewriter import Rewriter
 from addon_operator.helm.release.writer import Writer
 from addon_operator.helm.render.inputs import Inputs
-from addon_operator.helm.render.manifests import Manifest, hook_events, ref_of
+from addon_operator.helm.render.manifests import hook_events, ref_of
 from addon_operator.helm.render.postrender import post_renderer
 from addon_operator.kube.api import Api, ApiError
 from addon_operator.kube.discovery import NAMESPACES
@@ -31,11 +31,8 @@ _GONE_WITHIN_SECONDS = 60
 log = logs.logger("helm")
 
 
-async def tried(
-    api: Api, observer: Observer, facts: Sequence[ObjectFacts], rendered: Manifest, *, forced: bool
-) -> list[ObjectFacts]:
-    """Adds what a dry run says. A `pre-upgrade` hook may be what removes an obstacle, so then nothing is refused."""
-    refuses = not forced and not any("pre-upgrade" in hook_events(hook) for hook in rendered.hooks)
+async def _tried(api: Api, observer: Observer, facts: Sequence[ObjectFacts], *, refuses: bool) -> list[ObjectFacts]:
+    """Adds what a dry run says. Unless it `refuses`, as when a hook may remove the obstacle, only replacing counts."""
     found = []
     for one in await dry_run.tried(api, facts):
         one = await observer.with_use(one) if one.immutable else one
@@ -53,8 +50,9 @@ async def upgrade(attempt: Attempt, *, install: bool, lasting: Sequence[Json] = 
     recorded, observer = await Recorded.read(writer.records, release.history), writer.observer()
     rewriter = Rewriter(attempt, recorded, rendered, lasting)
     facts = await observer.facts(recorded, rewriter.planned)
-    if not install:
-        facts = await tried(writer.api, observer, facts, rendered, forced=attempt.request.forced)
+    if not install or any(one.live for one in facts):  # an install may meet the objects of an earlier try
+        prepares = any(f"pre-{'install' if install else 'upgrade'}" in hook_events(hook) for hook in rendered.hooks)
+        facts = await _tried(writer.api, observer, facts, refuses=not (prepares or attempt.request.forced))
     change = rewriter.expect(facts)
 
     await writer.protect(change)
