@@ -49,8 +49,9 @@ class Rewriter:
             for f in present
         )
 
-    async def __call__(self, text: str) -> str:
-        model = self._rendered if await self._writer.helm.major() >= 4 else None
+    async def __call__(self, given: str, unspoilt: str | None = None) -> str:
+        text = given if unspoilt is None else unspoilt
+        model = self._rendered if unspoilt is None and await self._writer.helm.major() >= 4 else None
 
         async def transformed(edit: Edit) -> Manifest:
             return await off_loop(len(text), lambda: self._inputs.transform.apply(text, model=model, edit=edit))

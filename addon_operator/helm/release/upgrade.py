@@ -99,10 +99,12 @@ async def _run_helm(attempt: Attempt, given: Inputs, rewriter: Rewriter, *, inst
         command = ["upgrade", "--reset-values", f"--history-max={limit}"]
     command += ["--take-ownership", "--skip-crds", "--disable-openapi-validation"]
     command.append("--labels=" + ",".join(f"{key}={value}" for key, value in labels.items()))
-    async with attempt.renderer.staged(given) as (folder, names), post_renderer(writer.helm, folder, rewriter) as piped:
-        with writer.progress.timed("upgrade"):
-            tidy = partial(recover.drop_tries, writer, tries)
-            await writer.run_helm(*command, *names, *piped, is_outdated=OutdatedHooks(attempt), tidy=tidy)
+    async with attempt.renderer.staged(given) as (folder, names):
+        unspoilt = await attempt.renderer.unspoilt(given, rendered, [*command, *names])
+        async with post_renderer(writer.helm, folder, partial(rewriter, unspoilt=unspoilt)) as piped:
+            with writer.progress.timed("upgrade"):
+                tidy = partial(recover.drop_tries, writer, tries)
+                await writer.run_helm(*command, *names, *piped, is_outdated=OutdatedHooks(attempt), tidy=tidy)
 
 
 async def _least_inputs(attempt: Attempt) -> Inputs:

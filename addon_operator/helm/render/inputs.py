@@ -70,6 +70,10 @@ class Inputs:
     def asks_for_apis(self) -> bool:
         return self._mentions(rb"Capabilities(?!\.(?:KubeVersion|HelmVersion))")
 
+    @cached_property
+    def tells_install_from_upgrade(self) -> bool:
+        return self._mentions(rb"Is(?:Install|Upgrade)")
+
     def digest(self, served: "Served") -> str:
         cluster = [served.version, served.apis if self.asks_for_apis else ()]
         rest = jsonio.dumps([self.chart.digest, self.module.definition.digest, self.transform.fingerprint, cluster])

@@ -11,7 +11,7 @@ from addon_operator.documents import jsonio, yamlio
 from addon_operator.documents.jsonio import Json
 
 KEEP = {"helm.sh/resource-policy": "keep"}
-_HELM_4_FILENAME = "postrenderer.helm.sh/postrender-filename"
+HELM_4_FILENAME = "postrenderer.helm.sh/postrender-filename"
 
 Identity = tuple[str, str, str, str]  # group, kind, namespace and name
 
@@ -53,6 +53,7 @@ class Manifest:
     text: str
     objects: list[Json]  # without Helm's hooks
     hooks: Sequence[Json] = ()
+    spoilt_by_helm_4: bool = False  # as the chart spells it, on the way to a post-renderer
 
     @cached_property
     def checksum(self) -> str:
@@ -146,5 +147,5 @@ def labels_of(document: Json) -> dict[str, Json]:
 def _without_filename(object: Json) -> Json:
     """Helm 4 marks each object for the way through a post-renderer, and drops empty annotations after it."""
     metadata = {key: value for key, value in object["metadata"].items() if key != "annotations"}
-    kept = {key: value for key, value in annotations_of(object).items() if key != _HELM_4_FILENAME}
+    kept = {key: value for key, value in annotations_of(object).items() if key != HELM_4_FILENAME}
     return object | {"metadata": metadata | ({"annotations": kept} if kept else {})}

@@ -3,8 +3,9 @@
 import asyncio
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -16,7 +17,7 @@ from addon_operator.filters.pool import FilterError, Filters
 from addon_operator.helm.chart import dependencies
 from addon_operator.helm.chart.files import Chart, read_module_chart, whole_lines
 from addon_operator.helm.program import Helm, HelmFailed
-from addon_operator.helm.render import helm4_newlines
+from addon_operator.helm.render import helm4_dry_run, helm4_newlines
 from addon_operator.helm.render.inputs import Inputs, ReleaseKey
 from addon_operator.helm.render.manifests import Manifest
 from addon_operator.helm.render.transform import Transform
@@ -123,4 +124,17 @@ class Renderer:
             flags.append(f"--kube-version={served.version}")
         async with self.staged(inputs) as (_, release):
             text = await self.helm.run(["template", *release, *flags], timeout=300)
-        return await off_loop(len(text), lambda: inputs.transform.apply(helm4_newlines.as_helm_3(text), hooks=False))
+
+        def parsed() -> Manifest:
+            manifest = inputs.transform.apply(helm4_newlines.as_helm_3(text), hooks=False)
+            return replace(manifest, spoilt_by_helm_4=helm4_dry_run.would_be_spoilt(text))
+
+        return await off_loop(len(text), parsed)
+
+    async def unspoilt(self, inputs: Inputs, rendered: Manifest, command: Sequence[str]) -> str | None:
+        """What the post-renderer of this command is to take in place of its input, if Helm 4 may spoil that."""
+        unseen = command[0] == "install" and inputs.tells_install_from_upgrade  # `rendered` is of an upgrade
+        if await self.helm.major() < 4 or not (rendered.spoilt_by_helm_4 or unseen):
+            return None
+        text = await helm4_dry_run.manifest_of(self.helm, command)
+        return await off_loop(len(text), lambda: helm4_dry_run.for_post_renderer(text))
