@@ -5,11 +5,13 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from addon_operator.documents.jsonio import Json
+from addon_operator.helm.release.own_lookups import without_copied_fields
 from addon_operator.helm.release.records import DIGEST, HOOKS, MAINTENANCE, NAMED, RENDERED, Record
 from addon_operator.helm.render.inputs import Inputs
 from addon_operator.helm.render.manifests import Manifest, Ref, checksum, labels_of
 from addon_operator.helm.render.random_text import differing
 from addon_operator.helm.render.renderer import Renderer
+from addon_operator.kube.api import Api
 from addon_operator.kube.discovery import Served
 
 _FLUX_LABELS = ("helm.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/namespace")
@@ -36,10 +38,13 @@ class Renders:
         """It differs from the first in random text alone."""
         return await self._render(1)
 
+    async def anew(self) -> Manifest:
+        with self._timed():
+            return await self._renderer.render(self.inputs, self._served)
+
     async def _render(self, index: int) -> Manifest:
         while len(self._made) <= index:
-            with self._timed():
-                self._made.append(await self._renderer.render(self.inputs, self._served))
+            self._made.append(await self.anew())
         return self._made[index]
 
     async def unlike(self, other: Manifest) -> list[Ref]:
@@ -58,11 +63,21 @@ class Comparison(NamedTuple):
     differing: list[Ref]
     # The release's objects, if they differ from a render in random text alone. An upgrade leaves them as they are.
     lasting: Sequence[Json] = ()
+    rendered: Manifest | None = None  # as it was compared
 
 
-async def compare(renders: Renders, latest: Record, recorded: Manifest, *, foreign: bool) -> Comparison:
-    inputs, rendered = renders.inputs, await renders.first()
+async def compare(api: Api, renders: Renders, latest: Record, recorded: Manifest, *, foreign: bool) -> Comparison:
+    inputs, namespace = renders.inputs, renders.inputs.release.namespace
     same_inputs = latest.note(DIGEST) == renders.digest
+    # Then neither random text nor our labels count. An adopted revision lacks those until its first upgrade.
+    is_unchanged = foreign or same_inputs or latest.note(NAMED) == inputs.named_digest
+
+    async def own(manifest: Manifest) -> Manifest:
+        if not (inputs.calls_lookup and is_unchanged) or manifest.checksum == latest.note(RENDERED):
+            return manifest
+        return await without_copied_fields(api, manifest, recorded.objects, namespace)
+
+    rendered = await own(await renders.first())
     # The notes are of a render like ours. The record is of Helm's own, which knew the revision's number.
     same_objects = rendered.checksum in (latest.note(RENDERED), recorded.checksum)
     if noted := latest.note(HOOKS):
@@ -70,21 +85,33 @@ async def compare(renders: Renders, latest: Record, recorded: Manifest, *, forei
     else:
         same_hooks = same_inputs or not latest.owner
 
-    # Then neither random text nor our labels count. An adopted revision lacks those until its first upgrade.
-    is_unchanged = foreign or same_inputs or latest.note(NAMED) == inputs.named_digest
     ours = {*inputs.transform.labels, MAINTENANCE, *_FLUX_LABELS} if is_unchanged else set()
 
     def compared(manifest: Manifest) -> list[Json]:
         objects = () if same_objects else [_without_labels(object, ours) for object in manifest.objects]
         return [*objects, *(() if same_hooks else manifest.lifecycle_hooks)]
 
-    first, theirs, namespace = compared(rendered), compared(recorded), inputs.release.namespace
+    first, theirs = compared(rendered), compared(recorded)
     found = differing(first, first, theirs, namespace)
     if not found or not is_unchanged:
+        return Comparison(found, rendered=rendered)
+    if found := differing(first, compared(await own(await renders.second())), theirs, namespace):
         return Comparison(found)
-    if found := differing(first, compared(await renders.second()), theirs, namespace):
-        return Comparison(found)
-    return Comparison([], () if same_objects else [_without_labels(object, ours) for object in recorded.objects])
+    lasting = () if same_objects else [_without_labels(object, ours) for object in recorded.objects]
+    return Comparison([], lasting, rendered)
+
+
+async def settled(api: Api, renders: Renders, applied: Sequence[Json]) -> Manifest | None:
+    """After helm has run: a new render, if it differs from what was applied only where that was random text.
+
+    A password that the chart finds again by `lookup` is random no more, and neither is a checksum of it. Two later
+    renders agree on that checksum, and so cannot show that the release's other one is as good.
+    """
+    first, namespace = await renders.first(), renders.inputs.release.namespace
+    if not renders.inputs.calls_lookup or first.checksum == checksum(applied):
+        return None
+    now = await without_copied_fields(api, await renders.anew(), applied, namespace)
+    return None if differing(applied, first.objects, now.objects, namespace) else now
 
 
 def _without_labels(object: Json, keys: set[str]) -> Json:

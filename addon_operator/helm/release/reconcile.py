@@ -16,6 +16,7 @@ from addon_operator.helm.release.state import Release
 from addon_operator.helm.release.upgrade import check_objects, upgrade
 from addon_operator.helm.release.writer import Refused, Writer
 from addon_operator.helm.render import werf
+from addon_operator.helm.render.manifests import Manifest
 from addon_operator.helm.render.renderer import Renderer
 from addon_operator.kube.health import NotReady
 
@@ -44,7 +45,7 @@ async def apply(writer: Writer, renderer: Renderer, request: Request, *, nelm: b
                 raise Refused(f"USE_NELM is set, but {ignored}")
             change = await upgrade(attempt, install=need is Need.INSTALL, lasting=comparison.lasting)
         elif need is Need.RELABEL:
-            await _relabel(attempt)
+            await _relabel(attempt, comparison.rendered or await renders.first())
         elif not release.history[-1].note(NAMED):  # earlier versions of the operator did not note it
             await writer.label({NAMED: inputs.named_digest}, release.history[-1].rejected_because)
         if release.history[-1].note(UNCHECKED):  # an earlier try ended before it got this far
@@ -78,12 +79,12 @@ async def examine(
     if (decision := decide(seen)).need is not Need.COMPARE:
         return decision, Comparison([])
     assert latest
-    comparison = await compare(renders, latest, await records.manifest(latest), foreign=seen.foreign)
+    comparison = await compare(records.api, renders, latest, await records.manifest(latest), foreign=seen.foreign)
     return decide(replace(seen, differing=comparison.differing)), comparison
 
 
-async def _relabel(attempt: Attempt) -> None:
-    latest, rendered = attempt.writer.release.history[-1], await attempt.renders.first()
+async def _relabel(attempt: Attempt, rendered: Manifest) -> None:
+    latest = attempt.writer.release.history[-1]
     kept = {note: latest.note(note) for note in (UNCHECKED, UNPROVEN)}
     # The Go operator's checksum stays, so that it would not upgrade either if it came back.
     kept[GO_CHECKSUM] = latest.labels.get(GO_CHECKSUM, rendered.checksum)

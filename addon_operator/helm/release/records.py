@@ -101,7 +101,7 @@ def owner_of(settings: Settings) -> tuple[str, str]:
 class Records:
     def __init__(self, api: Api, settings: Settings) -> None:
         self.owner = owner_of(settings)
-        self._api = api
+        self.api = api
         self._resource = SECRETS if settings.helm_driver == "secret" else CONFIG_MAPS
 
     def query(self, namespace: str | None, labels: str) -> Query:
@@ -112,7 +112,7 @@ class Records:
 
     async def history(self, release: ReleaseKey) -> list[Record]:
         """Oldest first."""
-        found = await self._api.list(self.query(release.namespace, f"name={release.name}"))
+        found = await self.api.list(self.query(release.namespace, f"name={release.name}"))
         return (await self._histories(found)).get(release, [])
 
     async def likely_history(self, release: ReleaseKey, known: Sequence[Record], *, upgraded: bool) -> list[Record]:
@@ -134,7 +134,7 @@ class Records:
         path = self._resource.path(release.namespace, f"sh.helm.release.v1.{release.name}.v{revision}")
         try:
             accept = self.query(release.namespace, "").accept()
-            return Record.of(await self._api.request("GET", path, accept=accept)) if revision else None
+            return Record.of(await self.api.request("GET", path, accept=accept)) if revision else None
         except ApiError as error:
             if error.status != 404:
                 raise
@@ -146,10 +146,10 @@ class Records:
         If not all namespaces may be listed, the named ones are, and the refusal is returned too.
         """
         labels, refusal = f"{OWNER_NAMESPACE}={self.owner[0]},{OWNER_CONFIG_MAP}={self.owner[1]}", None
-        found = await self._api.list(self.query(self.owner[0], ""))
+        found = await self.api.list(self.query(self.owner[0], ""))
         for namespace in (None, *sorted({*namespaces} - {self.owner[0]})):
             try:
-                found += await self._api.list(self.query(namespace, labels))
+                found += await self.api.list(self.query(namespace, labels))
             except ApiError as error:
                 if error.status != 403:
                     raise
@@ -160,7 +160,7 @@ class Records:
 
     async def in_namespace(self, namespace: str) -> set[ReleaseKey]:
         """Everybody's releases."""
-        return {Record.of(found).release for found in await self._api.list(self.query(namespace, ""))}
+        return {Record.of(found).release for found in await self.api.list(self.query(namespace, ""))}
 
     async def _histories(self, found: Sequence[Json]) -> dict[ReleaseKey, list[Record]]:
         histories: dict[ReleaseKey, list[Record]] = {}
@@ -203,10 +203,10 @@ class Records:
             return record
         annotations = {REJECTED_BECAUSE: rejected_because[:_LONGEST_CAUSE] or None}
         patch = {"metadata": {"uid": record.uid, "labels": dict(labels), "annotations": annotations}}
-        return Record.of(await self._api.patch(self._resource, record.namespace, record.object_name, patch))
+        return Record.of(await self.api.patch(self._resource, record.namespace, record.object_name, patch))
 
     async def delete(self, record: Record) -> None:
-        await self._api.delete(self._resource, record.namespace, record.object_name, preconditions={"uid": record.uid})
+        await self.api.delete(self._resource, record.namespace, record.object_name, preconditions={"uid": record.uid})
 
     async def rewrite(self, record: Record, objects: Sequence[Json]) -> Record:
         """Change the stored manifest, which is what an uninstall and the next upgrade go by."""
@@ -227,11 +227,11 @@ class Records:
 
         stored["data"]["release"] = await off_loop(len(stored["data"]["release"]) * 4, encode)
         stored["metadata"]["labels"] |= labels
-        edited = Record.of(await self._api.replace(self._resource, stored))
+        edited = Record.of(await self.api.replace(self._resource, stored))
         return replace(edited, has_legacy_checksum=record.has_legacy_checksum)
 
     async def _release(self, record: Record) -> tuple[Json, Json]:
-        stored = await self._api.get(self._resource, record.namespace, record.object_name)
+        stored = await self.api.get(self._resource, record.namespace, record.object_name)
 
         def decode() -> Json:
             data = base64.b64decode(stored["data"]["release"])

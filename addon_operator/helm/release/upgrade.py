@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -12,12 +13,13 @@ from addon_operator.helm.program import HelmFailed
 from addon_operator.helm.release import dry_run, fields, keeping, recover, removed_apis
 from addon_operator.helm.release.attempt import Attempt, flag
 from addon_operator.helm.release.change import Action, Change, ObjectChange, may_be_replaced
+from addon_operator.helm.release.comparison import settled
 from addon_operator.helm.release.decision import earlier_tries, unfinished_revisions
 from addon_operator.helm.release.facts import CREATED_FOR, NAMESPACE, ObjectFacts
 from addon_operator.helm.release.live import for_each, get_live, patch_metadata
 from addon_operator.helm.release.observe import Observer, Recorded
 from addon_operator.helm.release.outdated_hooks import OutdatedHooks
-from addon_operator.helm.release.records import GO_CHECKSUM, UNCHECKED, UNPROVEN
+from addon_operator.helm.release.records import GO_CHECKSUM, RENDERED, UNCHECKED, UNPROVEN
 from addon_operator.helm.release.rewriter import Rewriter
 from addon_operator.helm.release.writer import Writer
 from addon_operator.helm.render.inputs import Inputs
@@ -79,6 +81,9 @@ async def upgrade(attempt: Attempt, *, install: bool, lasting: Sequence[Json] = 
             await patch_metadata(writer.api, made.ref, {"annotations": {CREATED_FOR: str(release.key)}})
     if latest.note(UNCHECKED):
         await check_objects(attempt, rewriter.objects)
+    with suppress(HelmFailed):  # the revision stands; the module's next run renders again, and says what is wrong
+        if not lasting and (now := await settled(writer.api, attempt.renders, rewriter.objects)):
+            await writer.label({RENDERED: now.checksum})
     return rewriter.change
 
 

@@ -1,0 +1,45 @@
+"""A chart that looks up its own objects, as Grafana's does."""
+
+TEMPLATE = """\
+{{- define "password" }}
+{{- with lookup "v1" "Secret" .Release.Namespace "admin" }}{{ .data.password }}
+{{- else }}{{ randAlphaNum 12 | b64enc }}{{ end }}
+{{- end }}
+apiVersion: v1
+kind: Secret
+metadata: {name: admin}
+data: {password: "{{ include "password" . }}"}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: consumer}
+data: {checksum: "{{ include "password" . | sha256sum }}"}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: data}
+spec:
+  accessModes: [ReadWriteOnce]
+  resources: {requests: {storage: 1Gi}}
+  {{- with lookup "v1" "PersistentVolumeClaim" .Release.Namespace "data" }}
+  volumeName: {{ .spec.volumeName }}
+  {{- end }}
+"""
+
+
+def test_finding_its_own_objects_makes_no_revision_but_a_change_of_them_does(op, tree, cluster):
+    def revisions_after_a_restart():
+        op.stop()
+        op.start()
+        return len(op.revisions("app"))
+
+    tree.module("app", template=TEMPLATE)
+    op.start()
+    assert revisions_after_a_restart() == 1
+    cluster.patch(f"/api/v1/namespaces/{op.namespace}/persistentvolumeclaims/data", {"spec": {"volumeName": "bound"}})
+    assert revisions_after_a_restart() == 1
+
+    checksum = op.configmap("consumer")["data"]
+    cluster.patch(f"{op.secrets}/admin", {"stringData": {"password": "set by hand"}})
+    assert revisions_after_a_restart() == 2
+    assert op.configmap("consumer")["data"] != checksum
