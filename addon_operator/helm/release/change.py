@@ -44,22 +44,22 @@ class Change:
 def change_of(objects: Sequence[ObjectFacts], rules: Rules, why: Why) -> Change:
     """`why` is the reason for which the objects that are no longer wanted leave."""
     leaving = [facts for facts in objects if facts.wanted is None and facts.live is not None]
-    kept = kept_objects(leaving, rules)
+    wanted = [facts for facts in objects if facts.wanted is not None]
+    kept = kept_objects(leaving, [facts.ref.identity for facts in wanted], rules)
     changes = []
     for facts in leaving:
         if found := kept.get(facts.ref.identity):
             changes.append(ObjectChange(facts, Action.KEEP, found.reason, found.is_orphan))
         else:
             changes.append(ObjectChange(facts, Action.DELETE, Why.UNFINISHED if facts.unfinished else why))
-    wanted = [facts for facts in objects if facts.wanted is not None]
-    changes += filter(None, map(_of_wanted, wanted))
+    changes += filter(None, (_of_wanted(facts, rules) for facts in wanted))
     return Change(changes, [refusal for facts in wanted if (refusal := _refusal(facts, rules))])
 
 
-def _of_wanted(facts: ObjectFacts) -> ObjectChange | None:
+def _of_wanted(facts: ObjectFacts, rules: Rules) -> ObjectChange | None:
     if facts.live is None:
         return ObjectChange(facts, Action.CREATE, "" if facts.recorded is None else "it is absent")
-    if facts.immutable:
+    if facts.immutable and may_be_replaced(facts, rules):
         return ObjectChange(facts, Action.REPLACE, f"{facts.immutable} cannot be changed")
     if _is_new_to_the_release(facts):
         if module := labels_of(facts.live).get(KEPT_FROM):

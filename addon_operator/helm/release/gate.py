@@ -1,7 +1,8 @@
 """The one gate that every deletion passes. Plain functions, to be asked with fresh facts just before deleting."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from enum import StrEnum
+from itertools import chain
 from typing import NamedTuple
 
 from addon_operator.documents.jsonio import Json
@@ -37,13 +38,13 @@ def missing_confirmation(module: str, *, asked_for: bool, confirmed: Collection[
     return f"uninstalling it needs confirmation: {way_on}"
 
 
-def kept_objects(leaving: Sequence[ObjectFacts], rules: Rules) -> dict[Identity, Kept]:
-    """Those of the live objects that must stay. The others may be deleted."""
+def kept_objects(leaving: Sequence[ObjectFacts], wanted: Collection[Identity], rules: Rules) -> dict[Identity, Kept]:
+    """Those of the live objects that must stay. The others may be deleted. The release goes on having `wanted`."""
     kept: dict[Identity, Kept] = {}
     going: set[Identity] = set()
     # Deleting a CRD or a Namespace deletes all that is in it, so their turn comes when the rest is known.
     for facts in sorted(leaving, key=lambda facts: (facts.kind == NAMESPACE, facts.kind == CRD)):
-        found = _not_ours(facts) or _asked_to_keep(facts) or _holds_data(facts, rules, going, kept)
+        found = _not_ours(facts) or _asked_to_keep(facts) or _holds_data(facts, rules, going, chain(kept, wanted))
         if found:
             kept[facts.ref.identity] = found
         else:
@@ -63,9 +64,9 @@ def _not_ours(facts: ObjectFacts) -> Kept | None:
 
 def _asked_to_keep(facts: ObjectFacts) -> Kept | None:
     marked_by_user = _says_keep(facts.live) and ADDED_KEEP not in annotations_of(facts.live)
-    if marked_by_user or _says_keep(facts.recorded):
+    if marked_by_user or _says_keep(facts.recorded) or _says_keep(facts.wanted):
         return Kept("it is marked helm.sh/resource-policy: keep")
-    if werf.asks_to_keep(facts.live) or werf.asks_to_keep(facts.recorded):
+    if any(map(werf.asks_to_keep, (facts.live, facts.recorded, facts.wanted))):
         return Kept("a werf.io annotation says to keep it")
     return None
 
@@ -74,7 +75,7 @@ def _says_keep(object: Json) -> bool:
     return str(annotations_of(object).get("helm.sh/resource-policy", "")).strip().lower() == "keep"
 
 
-def _holds_data(facts: ObjectFacts, rules: Rules, going: set[Identity], kept: Collection[Identity]) -> Kept | None:
+def _holds_data(facts: ObjectFacts, rules: Rules, going: set[Identity], staying: Iterable[Identity]) -> Kept | None:
     if facts.kind == CRD:
         if facts.contents is None:
             return Kept("its objects cannot be listed")
@@ -91,7 +92,7 @@ def _holds_data(facts: ObjectFacts, rules: Rules, going: set[Identity], kept: Co
         return Kept("it was there before the release")
     if facts.needed_by:
         return Kept(f"it holds objects of {facts.needed_by}")
-    return Kept("it holds objects that are kept") if any(key[2] == facts.ref.name for key in kept) else None
+    return Kept("it holds objects that stay") if any(key[2] == facts.ref.name for key in staying) else None
 
 
 def against_replacing(facts: ObjectFacts) -> str:
