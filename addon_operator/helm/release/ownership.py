@@ -24,14 +24,19 @@ def assign(modules: Sequence[Module], ours: Mapping[ReleaseKey, Release], namesp
     elsewhere: dict[str, list[ReleaseKey]] = {}
     for key in sorted(ours):
         elsewhere.setdefault(key.name, []).append(key)
-    assigned = {}
-    for module in modules:
+    assigned: dict[str, Assignment] = {}
+    taken: set[ReleaseKey] = set()
+    for module in sorted(modules, key=lambda module: module.gone):
         key = wanted = ReleaseKey(module.definition.namespace or namespace, module.name)
         # The Go operator ignores module.yaml, so what that says must not move a release that the Go operator made.
         for name in (*({module.folder_name} - names), module.name):
             if (release := ours.get(ReleaseKey(namespace, name))) and release.from_go:
                 key = release.key
-        assigned[module.name] = Assignment(key, wanted, tuple(k for k in elsewhere.get(module.name, ()) if k != key))
+        if module.gone and key in taken:  # the release has stayed with the renamed module, and must not be purged
+            key = wanted = ReleaseKey(namespace, f"{module.name}.gone")
+        taken.add(key)
+        former = tuple(other for other in elsewhere.get(module.name, ()) if other not in taken)
+        assigned[module.name] = Assignment(key, wanted, former)
     return assigned
 
 
