@@ -14,7 +14,8 @@ from addon_operator.helm.release.facts import CRD, ObjectFacts
 from addon_operator.helm.release.live import for_each
 from addon_operator.kube.api import MERGE_PATCH, Api, ApiError
 
-_IMMUTABLE = re.compile(r"immutable|(may not|cannot) (be )?change|updates to .* are forbidden")
+_IMMUTABLE = re.compile(r"(?<![.\w])immutable\b(?!: [A-Z])|(may not|cannot) (be )?change|updates to .* are forbidden")
+_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
 _FIELD = re.compile(r"([\w.\[\]-]+): (?:Invalid value|Forbidden)")
 _NOT_ABOUT_THE_OBJECT = re.compile("denied (the )?request|already allocated")
 _LONGEST = 1000
@@ -59,6 +60,7 @@ async def _objection(request: Awaitable[Json]) -> str:
 
 def immutable_field(message: str) -> str:
     """The field that the server's message calls immutable, or nothing."""
+    message = _QUOTED.sub("", message)  # the object's name and values, which may have any word in them
     if not (said := _IMMUTABLE.search(message)):
         return ""
     return next(reversed(_FIELD.findall(message[: said.start()])), "a field")

@@ -63,3 +63,23 @@ def test_a_secrets_string_data_is_compared_as_stored():
     live["data"]["a"] = "Yw=="
     assert [difference.pointer for difference in differences(wanted, live, [])] == ["/data/a"]
     assert differences(wanted, live, ["/stringData/a"]) == []
+
+
+@pytest.mark.parametrize(
+    ("wanted", "live", "pointers"),
+    [
+        ([{"port": 53}, {"port": 53, "protocol": "UDP"}], [{"port": 53, "protocol": "TCP"}], ["/items/-"]),
+        ([{"containerPort": 53, "protocol": "UDP"}], [{"containerPort": 53}], ["/items/-"]),
+        ([{"containerPort": 53}], [{"containerPort": 53, "protocol": p} for p in ("UDP", "TCP")], []),
+        (
+            [{"topologyKey": "zone", "whenUnsatisfiable": when, "maxSkew": 1} for when in ("Always", "Never")],
+            [{"topologyKey": "zone", "whenUnsatisfiable": when, "maxSkew": 2} for when in ("Never", "Always")],
+            ["/items/1/maxSkew", "/items/0/maxSkew"],
+        ),
+    ],
+)
+def test_items_that_share_one_key_are_told_apart_by_a_second(wanted, live, pointers):
+    wanted, live = ({"metadata": {}, "items": items} for items in (wanted, live))
+    found = differences(wanted, live, [])
+    assert [difference.pointer for difference in found] == pointers
+    assert differences(wanted, jsonpatch.apply_patch(live, [d.operation for d in found]), []) == []
