@@ -14,10 +14,13 @@ def masked(object: Json, masker: Masker, before: Json = None) -> Json:
     shown = dict(object)
     for part in ("data", "stringData"):
         if isinstance(values := object.get(part), dict):
-            old = (before or {}).get(part) or {}
+            old = (before or {}).get(part)
+            old = old if isinstance(old, dict) else {}
             shown[part] = {
                 key: MASK if old.get(key, value) == value else f"{MASK} (changed)" for key, value in values.items()
             }
+        elif values is not None:
+            shown[part] = MASK
     if _LAST_APPLIED in annotations_of(object):
         shown["metadata"] = object["metadata"] | {"annotations": annotations_of(object) | {_LAST_APPLIED: MASK}}
     return masker.json(shown)

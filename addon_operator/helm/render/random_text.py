@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from addon_operator.documents.jsonio import Json, same
-from addon_operator.helm.render.manifests import Identity, Ref, ref_of
+from addon_operator.helm.render.manifests import Ref, hook_events, ref_of
 
 
 def differing(rendered: Sequence[Json], again: Sequence[Json], other: Sequence[Json], namespace: str) -> list[Ref]:
@@ -21,11 +21,12 @@ def differing(rendered: Sequence[Json], again: Sequence[Json], other: Sequence[J
         spare[key[:2]] -= 1
         found += [theirs[key]] if spare[key[:2]] < 0 else []
     found += [first[key] for key in first.keys() - steady if spare[key[:2]] > 0]
-    return sorted(ref_of(object, namespace) for object in found)
+    return sorted({ref_of(object, namespace) for object in found})
 
 
-def _by_identity(objects: Sequence[Json], namespace: str) -> dict[Identity, Json]:
-    return {ref_of(object, namespace).identity: object for object in objects}
+def _by_identity(objects: Sequence[Json], namespace: str) -> dict[tuple[str, ...], Json]:
+    """Hooks for different events may share a name."""
+    return {(*ref_of(object, namespace).identity, *sorted(hook_events(object))): object for object in objects}
 
 
 def _alike(first: Json, second: Json, other: Json) -> bool:
