@@ -19,7 +19,7 @@ if TYPE_CHECKING:  # the client takes longer to import than an offline render ta
     from addon_operator.kube.discovery import Served
 
 _ACTION = re.compile(rb"\{\{.*?\}\}", re.DOTALL)
-_KEY = re.compile(rb'\.(\w+)(?=(\.?))|\\?"([^"\\\s]+)\\?"')
+_KEY = re.compile(rb'\.(\w+)(?=(\.?))|\\?["`]([^"`\\\s]+)\\?["`]')
 
 
 class ReleaseKey(NamedTuple):
@@ -101,11 +101,12 @@ class Inputs:
     def _names(self, path: Steps) -> bool:
         """Whether a template names this shared value, or takes whole a map that holds it."""
         entered, taken = self._named_keys
-        for step in path[1:]:
-            if (key := str(step).encode()) in taken:
+        root, *keys = (str(step).encode() for step in path)
+        for key in keys:
+            if key in taken:
                 return True
-            if key not in entered:
-                return False
+            if key not in entered:  # `range .Values.global` gets to a key without naming those above it
+                return root in taken and not taken.isdisjoint(keys)
         return True
 
     @cached_property
