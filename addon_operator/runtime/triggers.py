@@ -45,6 +45,7 @@ class Triggers:
 
     def modules_loaded(self, modules: Sequence[Module], runner_for: Callable[[ModuleState], StepRunner]) -> None:
         self._converger.take_modules(modules, runner_for)
+        self._shared_values_changed()  # the directory's values.yaml is in no module's revision
         self._converger.converge(Cause("Reload"), from_the_start=True)
 
     def _shared_values_changed(self) -> None:

@@ -126,13 +126,14 @@ class Runner:
 
     def __init__(self, world, state):
         self.world, self.state, self.writing, self.dismissed = world, state, False, False
+        self.superseded = asyncio.Event()
 
     @property
     def has_started(self):
         return self.state.name in self.world.releases or self.world.saved[self.state.name].has_started
 
     def values_changed(self):
-        pass
+        self.superseded.set()
 
     def dismiss(self):
         self.dismissed = True
@@ -146,6 +147,7 @@ class Runner:
             raise Abandoned
         self.dismissed = False
         world.enabling.remember(state)
+        self.superseded.clear()
         inputs = world.inputs_of(state.module)
         await world.work(f"RUN {name}")
         was_installed = name in world.releases or world.saved[name].installed

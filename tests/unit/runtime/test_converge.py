@@ -218,8 +218,9 @@ async def test_a_first_install_that_ends_while_a_script_delays_the_decision_is_h
     world = Troubled(module("a", flag=None), module("b", 2, script=True), seconds={"RUN a": 10, "script b": 4})
     world.flags["a"] = True
     async with world.operator():
-        await sleep(14)
+        await sleep(13)
         world.set_flag("a", None)
+        world.edit_global()
         await sleep(100)
     assert "a" in world.releases and world.states["a"].enablement.held
 
@@ -235,3 +236,14 @@ async def test_a_module_takes_its_own_values_ahead_of_a_stuck_converge_and_still
         world.edit_section("b")
         await sleep(200)
     assert world.times("RUN b")[1:] == [70, 161]
+
+
+@virtual
+async def test_a_reload_ends_the_wait_for_workloads_that_the_directorys_values_may_mend():
+    world = World([module("a")])
+    world.helm = lambda state: state.runner.superseded.wait() if now() < 60 else sleep(0)
+    async with world.operator() as converger:
+        await sleep(60)
+        world.reload()
+        await sleep(60)
+        assert converger.ready
