@@ -1,0 +1,76 @@
+"""The format of what the operator remembers, which is stored in users' clusters."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from addon_operator.config.saved import Saved, decode, encode
+from addon_operator.documents.paths import ABSENT
+from addon_operator.modules.flags import Memory
+from addon_operator.values.dynamic import Result, Setter
+
+# Never edit this text: every later release must read it.
+VERSION_1 = b"""{"version": 1, "name": "my-app", "key": "myApp", "installed": true, "removing": false,
+ "enabledBy": "global hook flags.sh", "heldDespite": ["ConfigMap"], "sources": {"Secret": "uid-1"},
+ "kept": [["v1", "PersistentVolumeClaim", "apps", "data"]],
+ "values": [
+  {"path": ["myApp", "a/b"], "value": {"c": [1, null]}, "file": "/modules/my-app/hooks/h",
+   "module": "my-app", "hook": "h", "type": "schedule", "binding": "nightly"},
+  {"path": ["myApp", "removed"], "file": "/modules/my-app/hooks/h",
+   "module": "my-app", "hook": "h", "type": "schedule", "binding": "nightly"}]}"""
+
+
+def test_version_1_is_read_whole():
+    source = "/modules/my-app/hooks/h", Setter("my-app", "h", "schedule", "nightly")
+    assert decode(VERSION_1) == (
+        "my-app",
+        Saved(
+            key="myApp",
+            memory=Memory("global hook flags.sh", ("ConfigMap",)),
+            installed=True,
+            values={("myApp", "a/b"): Result({"c": [1, None]}, *source), ("myApp", "removed"): Result(ABSENT, *source)},
+            kept=(("v1", "PersistentVolumeClaim", "apps", "data"),),
+            sources={"Secret": "uid-1"},
+        ),
+    )
+
+
+texts = st.text('a/~.é"\n', max_size=3)
+scalars = st.none() | st.booleans() | st.integers(-(2**63), 2**63) | st.sampled_from([0.5, 1e100]) | texts
+values = scalars | st.lists(scalars, max_size=2) | st.dictionaries(texts, scalars, max_size=2) | st.just(ABSENT)
+results = st.builds(Result, values, texts, st.builds(Setter, texts, texts, texts, texts))
+states = st.builds(
+    Saved,
+    key=texts,
+    memory=st.builds(Memory, texts, st.sampled_from([None, (), ("ConfigMap",)])),
+    installed=st.just(True),
+    removing=st.booleans(),
+    values=st.dictionaries(st.tuples(texts) | st.tuples(texts, texts), results, max_size=3),
+    kept=st.lists(st.tuples(texts, texts, texts, texts), max_size=2).map(tuple),
+    sources=st.dictionaries(texts, texts, max_size=2),
+)
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(states)
+def test_a_state_comes_back_as_it_was_and_equal_states_give_equal_bytes(saved):
+    text = encode("app", saved)
+    assert decode(text) == ("app", saved)
+    backwards = {name: dict(reversed(getattr(saved, name).items())) for name in ("values", "sources")}
+    assert encode("app", replace(saved, **backwards)) == encode(*decode(text)) == text
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"memory": Memory("ConfigMap")},
+        {"removing": True},
+        {"values": {("app", "a"): Result(None, "h")}},
+        {"kept": (("v1", "Namespace", "", "apps"),)},
+        {"sources": {"Secret": "uid"}},
+    ],
+)
+def test_only_a_state_with_something_to_remember_is_stored(more):
+    assert encode("app", Saved(key="app", **more)) and not encode("app", Saved(key="app"))
