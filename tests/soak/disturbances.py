@@ -3,27 +3,47 @@
 import random
 import time
 from collections import Counter
+from contextlib import contextmanager
 
 import yaml
 
 from tests.harness import dump
+from tests.soak import modules
 
 
 class Disturbances:
-    def __init__(self, op, proxy, modules, audit, seed):
-        self.op, self.proxy, self.modules, self.audit = op, proxy, modules, audit
+    def __init__(self, op, proxy, audit, seed):
+        self.op, self.proxy, self.modules, self.audit = op, proxy, audit.modules, audit
         self.done = Counter()
         self._random = random.Random(seed)
+        self.may_restart = True
         self._serial = 0
+        self._dropped = []  # what holds data, and no module renders
         self._faults = []  # (when it ends, its rule)
 
-    def one(self, kills):
-        # Its weight, and the seconds of rest after it, which hold a run to about half a core.
+    def begin(self):
+        self.op.configure()
+        for module in self.modules:
+            self._store(module)
+        for section in ("global", "modules"):
+            self.change_token(section)
+        modules.write(self.op, self.modules)
+        self.op.start(wait=False)
+
+    def one(self):
+        kills = self.may_restart
+        # Its weight, and the seconds of rest after it.
         choices = [
             (self.edit, 30, 1),
             (self.storm, 3, 2),
             (self.edit_global, 0.7, 15),
             (self.toggle, 10, 1),
+            (self.drop_data, 6, 1),
+            (self.hand_over, 6, 1),
+            (self.change_token, 3, 1),
+            (self.blink_flag, 3, 1),
+            (self.lose_flags, 0.7, 0),
+            (self.empty_config_map, 0.4, 0),
             (self.break_upgrade, 2, 3),
             (self.invalid_section, 2, 0.5),
             (self.events, 20, 1),
@@ -31,15 +51,28 @@ class Disturbances:
             (self.api_fault, 12, 0),
             (self.watch_fault, 8, 0.2),
             (self.restart_api_server, 0.4, 10),
-            (self.kill, 7 * kills, 6),
+            (self.kill, 5 * kills, 6),
             (self.terminate, 2 * kills, 6),
+            *((action, 2 * kills, 6) for action in (self.rename, self.move, self.split, self.move_crd)),
+            (self.lose_source_at_start, 1 * kills, 0),
+            (self.restart, 3 * kills, 0),
         ]
         ((action, _, rest),) = self._random.choices(choices, [weight for _, weight, _ in choices])
+        self.do(action)
+        self.rest(rest * self._random.uniform(0.2, 1.8))
+
+    def the_rest(self):
+        """So that a short run leaves out none of the ways to lose data."""
+        ways = [self.drop_data, self.hand_over, self.rename, self.move, self.split, self.move_crd]
+        ways += [self.lose_flags, self.empty_config_map, self.lose_source_at_start, self.restart]
+        return [action for action in ways if not self.done[action.__name__]]
+
+    def do(self, action):
+        print(time.strftime("%X", time.gmtime()), action.__name__)
         action()
         self.done[action.__name__] += 1
-        self._rest(rest * self._random.uniform(0.2, 1.8))
 
-    def _rest(self, seconds):
+    def rest(self, seconds):
         end = time.monotonic() + seconds
         while (now := time.monotonic()) < end:
             for fault in [fault for fault in self._faults if fault[0] < now]:
@@ -65,7 +98,8 @@ class Disturbances:
         """As `kubectl edit` does, so that a password which a hook has just stored there stays."""
         self._serial += 1
         module.settings.update(settings, serial=self._serial)
-        self.audit.note_edit(module)
+        if not module.runs:
+            self.audit.allow_uninstall(module)
         while True:
             live = self.op.configmap("addon-operator")
             data = live.setdefault("data", {})
@@ -111,17 +145,162 @@ class Disturbances:
     def events(self):
         module = self._any(lambda module: module.watches)
         for _ in range(self._random.choice([1, 1, 3, 15])):
-            name = f"seen-{module.name}-{self._random.randrange(5)}"
+            name = f"seen-{module.number}-{self._random.randrange(5)}"
             if name in module.objects and self._random.random() < 0.3:
                 del module.objects[name]
                 self.op.cluster.delete(f"{self.op.configmaps}/{name}")
             else:
                 module.objects[name] = str(self._random.randrange(10**6))
-                self.op.put(name, labels={"watch": module.name}, content=module.objects[name])
+                self.op.put(name, labels={"watch": f"w{module.number}"}, content=module.objects[name])
 
     def delete_released_object(self):
         module = self._any()
         self.op.cluster.request("DELETE", f"{self.op.configmaps}/{module.name}-{module.settings['parts'][0]}")
+
+    def drop_data(self):
+        """An upgrade drops an object that holds data, or renders one again."""
+        if self._dropped and self._random.random() < 0.6:
+            self._give(self._any(), [self._dropped.pop(0)])
+        elif any(module.settings["data"] for module in self.modules):
+            self._dropped.append(self._take(self._any(lambda module: module.settings["data"])))
+
+    def hand_over(self):
+        """An object goes from one module to another, in either order."""
+        if any(module.settings["data"] for module in self.modules):
+            giver = self._any(lambda module: module.settings["data"])
+            taker, name = self._any(lambda module: module is not giver), self._random.choice(giver.settings["data"])
+            steps = [lambda: self._take(giver, name), lambda: self._give(taker, [name])]
+            for step in self._random.sample(steps, 2):
+                step()
+                time.sleep(self._random.uniform(0, 2))
+
+    def _take(self, module, name=None):
+        name = name or self._random.choice(module.settings["data"])
+        self._store(module, data=[other for other in module.settings["data"] if other != name])
+        return name
+
+    def _give(self, module, names):
+        self._store(module, data=module.settings["data"] + names)
+
+    def change_token(self, section=None):
+        section = section or self._random.choice(["global", "modules", "modules", "modules"])
+        self.audit.tokens[section] = f"t{self._random.randrange(10**6)}"
+        modules.set_token(self.op.tree, section, self.audit.tokens[section])
+
+    def blink_flag(self):
+        module = self._any(lambda module: module.runs)
+        self.op.configure(**{f"{module.name}Enabled": None})
+        time.sleep(self._random.uniform(0, 3))
+        self._store(module)
+
+    # New images
+
+    @contextmanager
+    def _new_image(self):
+        """Yields a module to change, one with data if there is any."""
+        self._stir()
+        self._end()
+        has_data = [module for module in self.modules if module.settings["data"] or module.crds]
+        yield self._random.choice(has_data or self.modules)
+        modules.write(self.op, self.modules)
+        self.op.start(wait=False)
+
+    def _forget(self, module):
+        self.op.configure(**{module.name: None, f"{module.name}Enabled": None})
+
+    def rename(self):
+        with self._new_image() as module:
+            self._forget(module)
+            module.name = f"m{module.number:02}r{self._serial}"
+            self._store(module)
+
+    def move(self):
+        with self._new_image() as module:
+            self.audit.allow_uninstall(module)
+            module.namespace = None if module.namespace else self._random.choice(["north", "south"])
+            self._store(module)
+
+    def split(self):
+        """A new module gets some of another's data. The next time, it is merged into one."""
+        with self._new_image() as module:
+            if len(self.modules) > modules.COUNT:
+                gone = self.modules.pop()
+                self._forget(gone)
+                heir = self._any()
+                heir.crds += gone.crds
+                self._give(heir, gone.settings["data"])
+            else:
+                self.modules.append(modules.Module(13, f"split{self._serial}", module.namespace))
+                self._give(self.modules[-1], [self._take(module, name) for name in module.settings["data"][::2]])
+
+    def move_crd(self):
+        """Between templates/ and crds/."""
+        with self._new_image():
+            group = self._random.choice(modules.GROUPS)
+            for module in self.modules:
+                if group in module.crds:
+                    module.crds.remove(group)
+                    self._give(module, [group])
+                elif group in module.settings["data"]:
+                    module.crds.append(self._take(module, group))
+
+    # These start from a settled cluster, since only then is every change of a release a wrong one.
+
+    @contextmanager
+    def _untouched(self, by, names=None):
+        """No release, of all or of those named, gains or loses a revision meanwhile."""
+        self.calm(enable_all=False)
+        settled = self.audit.settle()
+        time.sleep(3)
+        start = len(self.audit.log.read().records)
+        yield
+        changes = [record for record in self.audit.log.read().records[start:] if names is None or record[1] in names]
+        if settled and changes:
+            self.audit.note(f"{by} changed releases: {changes}")
+
+    def restart(self):
+        with self._untouched("a restart"):
+            self._end()
+            self.op.start(wait=False)
+            self.audit.settle()
+            time.sleep(3)
+
+    def lose_flags(self):
+        running = [module.name for module in self.modules if module.runs]
+        names = self._random.sample(running, 3)
+        self._hold(names, [f"{name}Enabled" for name in names])
+
+    def empty_config_map(self):
+        self._hold([module.name for module in self.modules if module.runs])
+
+    def _hold(self, names, keys=None):
+        def differences():
+            phases = self.op.phases()
+            yield from (f"{name} is {phases.get(name)}" for name in names if phases.get(name) != "Paused")
+            yield from self.audit.business()
+
+        with self._untouched("a vanished flag", names):
+            data = self.op.configmap("addon-operator")["data"]
+            self.op.configure(**dict.fromkeys(keys or data))
+            self.audit.wait("modules were not held", differences)
+            if self.may_restart and self._random.random() < 0.5:
+                self._end()
+                self.op.start(wait=False)
+                self.audit.wait("modules were not held after a restart", differences)
+            time.sleep(3)
+        self.op.configure(**data)
+
+    def lose_source_at_start(self):
+        with self._untouched("a missing source"):
+            self._end()
+            collection = self._random.choice([self.op.configmaps, self.op.secrets])
+            source = self.op.cluster.get(f"{collection}/addon-operator")
+            self.op.cluster.delete(f"{collection}/addon-operator")
+            self.op.start(wait=False)
+            time.sleep(12)
+            metadata = {key: source["metadata"].get(key) for key in ("name", "labels", "annotations")}
+            self.op.cluster.create(collection, source | {"metadata": metadata})
+            self.audit.settle()
 
     def api_fault(self):
         proxy, choose = self.proxy, self._random.choice
@@ -154,9 +333,15 @@ class Disturbances:
 
     def terminate(self):
         self._stir()
-        if code := self.op.stop():
-            self.audit.problems.append(f"SIGTERM ended the operator with code {code}")
+        self.stop()
         self._start_again()
+
+    def stop(self):
+        if code := self.op.stop():
+            self.audit.note(f"SIGTERM ended the operator with code {code}")
+
+    def _end(self):
+        self._random.choice([self.op.kill, self.stop])()
 
     def _stir(self):
         """So that it ends in the middle of something."""

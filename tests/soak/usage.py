@@ -1,7 +1,8 @@
-"""What the operator's process holds while it is idle."""
+"""What the operator's process holds, and how much of the machine the whole run takes."""
 
 import os
 import re
+import threading
 import time
 from contextlib import suppress
 
@@ -34,6 +35,31 @@ def _look(op):
         files,
         len(process.children(recursive=True)),
     )
+
+
+def cpu_seconds():
+    """Of this process and all that it has started."""
+    total, own = 0, psutil.Process()
+    for process in (own, *own.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            total += sum(process.cpu_times()[:4])
+    return total
+
+
+def record_memory(op, path):
+    """Adds a line to the file every ten seconds, until the run ends."""
+
+    def record(started):
+        with path.open("w", buffering=1) as file:
+            print("seconds,pid,memory_mb,cpu_seconds_of_the_run", file=file)
+            while True:
+                with suppress(psutil.NoSuchProcess):
+                    process = psutil.Process(op.process.pid)
+                    seconds, memory = time.monotonic() - started, process.memory_info().rss / 2**20
+                    print(f"{seconds:.0f},{process.pid},{memory:.1f},{cpu_seconds():.0f}", file=file)
+                time.sleep(10)
+
+    threading.Thread(target=record, args=[time.monotonic()], daemon=True).start()
 
 
 def growth(before, after):
