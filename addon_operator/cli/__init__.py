@@ -55,6 +55,7 @@ root.lazy = {
     "install": "install:install",
     "jsonpatch": "jsonpatch:jsonpatch",
     "module": "module:module",
+    "plan": "plan:plan",
     "queue": "debug:queue",
     "raw": "debug:raw",
     "schema": "schema:schema",

@@ -5,17 +5,13 @@ from pathlib import Path
 import click
 
 from addon_operator.cli.durations import duration
-from addon_operator.cli.options import setting_options, settings_from
+from addon_operator.cli.options import config_files_option, setting_options, settings_from
 
 
 @click.command()
 @click.option("--once", is_flag=True, help="Exit after the converge; non-zero if a module or global hook fails.")
 @click.option("--timeout", type=duration, default="10m", show_default=True, help="The longest that --once waits.")
-@click.option(
-    "--config-map-file",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="A ConfigMap manifest as the first configuration.",
-)
+@config_files_option
 @click.option("--helm", type=click.Choice(["3", "4"]), default="4", show_default=True, help="Helm's major version.")
 @click.option("--kube-context", help="Use this cluster of your kubeconfig instead. Its releases stay afterwards.")
 @click.option(
@@ -25,7 +21,7 @@ from addon_operator.cli.options import setting_options, settings_from
 def dev(
     once: bool,
     timeout: float,
-    config_map_file: Path | None,
+    config_files: tuple[Path, ...],
     helm: str,
     kube_context: str | None,
     namespace: str | None,
@@ -46,5 +42,5 @@ def dev(
         raise click.UsageError("--kube-context needs a context's name")
     # Never from the environment: in an installed operator's namespace, ours would purge its releases.
     flags["namespace"] = namespace or ("addon-operator-dev" if kube_context else "addon-operator")
-    request = Request(settings_from(flags), flags, once, timeout, int(helm), kube_context, config_map_file)
+    request = Request(settings_from(flags), flags, once, timeout, int(helm), kube_context, config_files)
     raise SystemExit(run(request))

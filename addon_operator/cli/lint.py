@@ -1,17 +1,22 @@
 """`addon-operator module lint`."""
 
+from pathlib import Path
+
 import click
 
 from addon_operator.cli.client import module_names, output_option
-from addon_operator.cli.options import setting_options, settings_from
+from addon_operator.cli.options import config_files_option, setting_options, settings_from
 
 
 @click.command()
 @click.argument("names", nargs=-1, metavar="[NAME]...", shell_complete=module_names)
 @output_option("text", "json")
 @click.option("--strict", is_flag=True, help="Exit 1 on warnings too.")
+@config_files_option
 @setting_options("modules_dirs", "global_hooks_dir")
-def lint(names: tuple[str, ...], output: str, strict: bool, **flags: str | None) -> None:
+def lint(
+    names: tuple[str, ...], output: str, strict: bool, config_files: tuple[Path, ...], **flags: str | None
+) -> None:
     """Report every problem that shows without a cluster, and exit 1 on any error.
 
     With no NAME, check all modules and the global hooks. Hooks are run with --config.
@@ -28,7 +33,7 @@ def lint(names: tuple[str, ...], output: str, strict: bool, **flags: str | None)
     from addon_operator.authoring.lint import run as linting
     from addon_operator.authoring.tables import printable
 
-    report = asyncio.run(linting.lint(settings_from(flags), names))
+    report = asyncio.run(linting.lint(settings_from(flags), names, config_files))
     errors, warnings = report.count("error"), report.count("warning")
     if output == "json":
         problems = [asdict(finding) for finding in report.findings]

@@ -17,7 +17,7 @@ from addon_operator.cli.client import (
     socket_option,
     socket_path,
 )
-from addon_operator.cli.options import Command, setting_options, settings_from
+from addon_operator.cli.options import Command, config_files_option, setting_options, settings_from
 
 if TYPE_CHECKING:
     from addon_operator.authoring.debug_client import DebugClient
@@ -29,11 +29,16 @@ def _offline_options(command: Command) -> Command:
     for option in (
         socket_option,
         setting_options("modules_dirs", "global_hooks_dir", "namespace"),
-        click.option("--config-map-file", type=_FILE, help="A ConfigMap manifest as configuration; implies --offline."),
+        config_files_option,
         click.option("--offline", is_flag=True, help="Use the files alone, even if an operator is running."),
     ):
         command = option(command)
     return command
+
+
+def _names_files(config_files: tuple[Path, ...], flags: dict[str, str | None]) -> bool:
+    """A running operator would ignore these flags, so they mean the local files."""
+    return bool(config_files) or any(text is not None for text in flags.values())
 
 
 def _running(debug_socket: str | None, *, offline: bool, needed: bool) -> "DebugClient | None":
@@ -51,7 +56,7 @@ def _running(debug_socket: str | None, *, offline: bool, needed: bool) -> "Debug
 @name_argument
 @click.option("--set", "sets", multiple=True, metavar="KEY=VALUE", help="Override values, in Helm's syntax.")
 @click.option("-f", "--values", "files", multiple=True, type=_FILE, help="Override values from a YAML file.")
-@click.option("--diff", is_flag=True, help="Show what would change in the cluster. Needs a running operator.")
+@click.option("--diff", is_flag=True, help="Show what would change in the cluster. With local files, this is `plan`.")
 @click.option("--debug", is_flag=True, help="If the output is not valid YAML, show it with the error.")
 @secrets_option
 @_offline_options
@@ -63,7 +68,7 @@ def render(
     debug: bool,
     show_secrets: bool,
     offline: bool,
-    config_map_file: Path | None,
+    config_files: tuple[Path, ...],
     debug_socket: str | None,
     **flags: str | None,
 ) -> None:
@@ -83,10 +88,19 @@ def render(
 
     from addon_operator.documents import jsonio, yamlio
 
-    offline = offline or config_map_file is not None
     if offline and diff:
-        raise click.UsageError("--diff asks the running operator, so it cannot go with --offline or --config-map-file")
+        raise click.UsageError("--diff compares with the cluster, so it cannot go with --offline")
+    offline = offline or _names_files(config_files, flags)
     contents = [yamlio.load_map(file.read_bytes(), str(file)) for file in files]
+    if diff and offline:
+        from addon_operator.cli.plan import print_plan
+        from addon_operator.values.overrides import Overrides
+
+        if debug:
+            raise click.UsageError("--debug shows a render, so it cannot go with a --diff of local files")
+        raise SystemExit(
+            print_plan([name], flags, config_files, show_secrets=show_secrets, overrides=Overrides(contents, sets))
+        )
     if remote := _running(debug_socket, offline=offline, needed=diff):
         from addon_operator.authoring.debug_client import module_route
 
@@ -102,7 +116,7 @@ def render(
     from addon_operator.values.overrides import Overrides
 
     settings = settings_from(flags)
-    loaded = from_files.load(settings, name, config_map_file)
+    loaded = from_files.load(settings, name, config_files)
     assert loaded.module
     try:
         rendering = render_files(
@@ -129,7 +143,7 @@ def values(
     explain: bool,
     show_secrets: bool,
     offline: bool,
-    config_map_file: Path | None,
+    config_files: tuple[Path, ...],
     debug_socket: str | None,
     **flags: str | None,
 ) -> None:
@@ -149,7 +163,7 @@ def values(
 
     if explain and with_global:
         raise click.UsageError("--explain covers the module's own values, so it cannot go with --global")
-    remote = _running(debug_socket, offline=offline or config_map_file is not None, needed=not explain)
+    remote = _running(debug_socket, offline=offline or _names_files(config_files, flags), needed=not explain)
     if remote and not explain:
         show(remote.get(module_route(name, f"values.{output}"), **{"global": with_global}, showSecrets=show_secrets))
         return
@@ -159,7 +173,7 @@ def values(
         from addon_operator.documents import yamlio
         from addon_operator.offline import values as from_files
 
-        view = from_files.load(settings_from(flags), name, config_map_file).view
+        view = from_files.load(settings_from(flags), name, config_files).view
         assert view.own
         if not explain:
             both = {s.key: s.values if show_secrets else s.masked(s.values) for s in (view.global_section, view.own)}

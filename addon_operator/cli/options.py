@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -31,6 +32,15 @@ def setting_options(*names: str) -> Callable[[Command], Command]:
         return command
 
     return decorate
+
+
+config_files_option = click.option(
+    "--config-map-file",
+    "config_files",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    help="Config values: a file or directory with the ConfigMap, the Secret or ModuleConfigs. Can be repeated.",
+)
 
 
 def settings_from(flags: Mapping[str, str | None]) -> Settings:

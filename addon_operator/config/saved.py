@@ -40,6 +40,8 @@ class Saved:
     values: Mapping[Steps, Result] = field(default_factory=dict, repr=False)
     kept: tuple[Name, ...] = ()
     sources: Mapping[str, str] = field(default_factory=dict)  # of `global`: those that had content, with their uids
+    last_run: Mapping[str, str] = field(default_factory=dict)  # as hooks/fingerprint.py has it
+    settings: Mapping[str, str] = field(default_factory=dict)  # of `global`: those that shape releases, for `plan`
 
     @property
     def has_started(self) -> bool:
@@ -49,7 +51,7 @@ class Saved:
 
 def encode(name: str, saved: Saved) -> bytes:
     """Equal states give equal bytes. One that is not worth keeping gives none."""
-    if not (saved.has_started or saved.values or saved.kept or saved.sources):
+    if not (saved.has_started or saved.values or saved.kept or saved.sources or saved.last_run or saved.settings):
         return b""
     values = [
         {"path": path, "file": result.hook, **result.setter._asdict()}
@@ -58,7 +60,10 @@ def encode(name: str, saved: Saved) -> bytes:
     ]
     fields = {"key": saved.key, "installed": saved.installed, "removing": saved.removing, "kept": saved.kept}
     flags = {"enabledBy": saved.memory.enabled_by, "heldDespite": saved.memory.held_despite}
-    return jsonio.dumps({"version": VERSION, "name": name, "values": values, "sources": saved.sources} | fields | flags)
+    for_plan = {key: part for key, part in (("lastRun", saved.last_run), ("settings", saved.settings)) if part}
+    return jsonio.dumps(
+        {"version": VERSION, "name": name, "values": values, "sources": saved.sources} | fields | flags | for_plan
+    )
 
 
 def decode(text: bytes) -> tuple[str, Saved]:
@@ -71,8 +76,28 @@ def decode(text: bytes) -> tuple[str, Saved]:
     memory = Memory(stored["enabledBy"], None if despite is None else tuple(despite))
     kept = tuple(tuple(name) for name in stored["kept"])
     return stored["name"], Saved(
-        stored["key"], memory, stored["installed"], stored["removing"], values, kept, stored["sources"]
+        stored["key"],
+        memory,
+        stored["installed"],
+        stored["removing"],
+        values,
+        kept,
+        stored["sources"],
+        stored.get("lastRun", {}),
+        stored.get("settings", {}),
     )
+
+
+def settings_to_save(settings: Settings) -> dict[str, str]:
+    """By their flags or variables, as they would be typed."""
+    return {
+        "crd-extra-labels": ",".join(f"{key}={value}" for key, value in settings.extra_labels),
+        "crd-filters": ",".join(settings.crd_filters),
+        "applied-module-extenders": ",".join(settings.extenders),
+        "helm-ignore-release": settings.helm_ignore_release,
+        "HELM_DRIVER": settings.helm_driver,
+        "USE_NELM": str(settings.use_nelm).lower(),
+    }
 
 
 class TooLarge(Exception):

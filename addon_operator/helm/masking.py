@@ -1,6 +1,6 @@
 """Hides secrets in objects that are shown: every value of a Secret, and known secrets in any kind."""
 
-from addon_operator.documents.jsonio import Json
+from addon_operator.documents.jsonio import Json, same
 from addon_operator.helm.render.manifests import annotations_of
 from addon_operator.values.masking import MASK, Masker
 
@@ -8,19 +8,31 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 def masked(object: Json, masker: Masker, before: Json = None) -> Json:
-    """A Secret's keys stay. Those whose value is unlike that in `before` say so."""
-    if (object.get("apiVersion"), object.get("kind")) != ("v1", "Secret"):
-        return masker.json(object)
+    """A Secret's keys stay. A value that differs from that in `before` only in what is masked says so."""
+    shown = _masked(object, masker)
+    return _with_changes_named(shown, object, _masked(before, masker), before) if before else shown
+
+
+def _masked(object: Json, masker: Masker) -> Json:
     shown = dict(object)
-    for part in ("data", "stringData"):
-        if isinstance(values := object.get(part), dict):
-            old = (before or {}).get(part)
-            old = old if isinstance(old, dict) else {}
-            shown[part] = {
-                key: MASK if old.get(key, value) == value else f"{MASK} (changed)" for key, value in values.items()
-            }
-        elif values is not None:
-            shown[part] = MASK
-    if _LAST_APPLIED in annotations_of(object):
-        shown["metadata"] = object["metadata"] | {"annotations": annotations_of(object) | {_LAST_APPLIED: MASK}}
+    if is_secret(object):
+        for part in ("data", "stringData"):
+            if (values := object.get(part)) is not None:
+                shown[part] = dict.fromkeys(values, MASK) if isinstance(values, dict) else MASK
+        if _LAST_APPLIED in annotations_of(object):
+            shown["metadata"] = object["metadata"] | {"annotations": annotations_of(object) | {_LAST_APPLIED: MASK}}
     return masker.json(shown)
+
+
+def is_secret(object: Json) -> bool:
+    return (object.get("apiVersion"), object.get("kind")) == ("v1", "Secret")
+
+
+def _with_changes_named(shown: Json, real: Json, shown_before: Json, before: Json) -> Json:
+    forms = shown, real, shown_before, before
+    if all(isinstance(form, dict) for form in forms):
+        return {key: _with_changes_named(item, *(form.get(key) for form in forms[1:])) for key, item in shown.items()}
+    if all(isinstance(form, list) and len(form) == len(shown) for form in forms):
+        return [*map(_with_changes_named, *forms)]
+    is_hidden_change = isinstance(shown, str) and shown == shown_before and not same(real, before)
+    return f"{shown} (changed)" if is_hidden_change else shown

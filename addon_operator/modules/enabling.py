@@ -67,9 +67,12 @@ def before_script(
     candidate: Candidate,
     earlier: Mapping[str, tuple[Module, Enablement]],
     extenders: Sequence[str],
-    kubernetes: str,
+    kubernetes: str | None,
 ) -> Enablement:
-    """All that does not take the script. If the result is enabled `by_script`, pass it on to `after_script`."""
+    """All that does not take the script. If the result is enabled `by_script`, pass it on to `after_script`.
+
+    With no cluster at hand, its version is None and fits any module.
+    """
     module, configured = candidate.module, candidate.configured
     flags = flags_of(module, candidate.dynamic_flag, configured.flags, extenders)
     warning = ""
@@ -127,10 +130,10 @@ def when_gone(candidate: Candidate, obstacle: str) -> Enablement:
 
 
 def _unmet_requirement(
-    candidate: Candidate, earlier: Mapping[str, tuple[Module, Enablement]], kubernetes: str
+    candidate: Candidate, earlier: Mapping[str, tuple[Module, Enablement]], kubernetes: str | None
 ) -> Enablement | None:
     definition, file = candidate.module.definition, candidate.module.path / "module.yaml"
-    if definition.kubernetes and not definition.kubernetes.allows(kubernetes):
+    if definition.kubernetes and kubernetes is not None and not definition.kubernetes.allows(kubernetes):
         return Enablement(
             EnabledState.DISABLED_KEEP_RELEASE,
             f"{file} requires Kubernetes {definition.kubernetes.text}, and this is {kubernetes}",

@@ -45,7 +45,7 @@ def digest_of(directory: Path) -> str:
         folders[:] = sorted(name for name in folders if is_new and _is_content(name))
         for name in sorted(filter(_is_content, files)):
             path = os.path.join(folder, name)
-            hashed.update(os.fsencode(os.path.relpath(path, directory)) + b"\0" + _of_file(path))
+            hashed.update(os.fsencode(os.path.relpath(path, directory)) + b"\0" + digest_of_file(path))
     return hashed.hexdigest()
 
 
@@ -53,7 +53,7 @@ def _is_content(name: str) -> bool:
     return name not in _NOT_CONTENT and not name.startswith("..")
 
 
-def _of_file(path: str) -> bytes:
+def digest_of_file(path: str) -> bytes:
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return b"unreadable"  # whoever needs it says so
     with open(path, "rb") as file:

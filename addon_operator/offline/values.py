@@ -1,12 +1,13 @@
 """A module's values from the files alone, layered and validated by the operator's own code."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from addon_operator.documents import yamlio
-from addon_operator.errors import InvalidInput, InvalidInputs, OperatorError
+from addon_operator.errors import InvalidInputs, OperatorError
 from addon_operator.modules.catalog import Catalog, Module, discover
 from addon_operator.modules.flags import flags_of
+from addon_operator.offline.config_files import read_config_files
 from addon_operator.settings import Settings
 from addon_operator.values.config_layers import SectionConfig, Sources, resolve, route_config_patch
 from addon_operator.values.keys import GLOBAL
@@ -18,33 +19,21 @@ from addon_operator.values.view import ValuesView
 NAMESPACE = "default"
 
 
-def read_config_map(file: Path) -> dict[str, str]:
-    """The data of a ConfigMap's manifest."""
-    manifest = yamlio.load_map(file.read_bytes(), str(file))
-    if manifest.get("kind") != "ConfigMap" or not isinstance(data := manifest.get("data") or {}, dict):
-        raise InvalidInput(file, "expected a manifest with `kind: ConfigMap` and the sections under `data`")
-    return {key: value if isinstance(value, str) else yamlio.dump(value) for key, value in data.items()}
-
-
-def load(settings: Settings, name: str, config_map_file: Path | None) -> "OfflineValues":
-    catalog = discover(settings)
-    return OfflineValues(
-        settings, catalog, catalog.find(name), read_config_map(config_map_file) if config_map_file else {}
-    )
+def load(settings: Settings, name: str, config_files: Sequence[Path]) -> "OfflineValues":
+    catalog, sources = discover(settings), read_config_files(config_files, settings.config_map).sources
+    return OfflineValues(settings, catalog, catalog.find(name), sources)
 
 
 class OfflineValues:
     """Of one module, which counts as enabled along with those that flags enable; or, with none, of the global hooks."""
 
-    def __init__(
-        self, settings: Settings, catalog: Catalog, module: Module | None, config_map: Mapping[str, str]
-    ) -> None:
+    def __init__(self, settings: Settings, catalog: Catalog, module: Module | None, sources: Sources) -> None:
         if module and module.problems:
             raise InvalidInputs(list(module.problems))
         self.module, self.name, self.store = module, module.name if module else GLOBAL, ValuesStore()
         self.store.take_sections({GLOBAL: catalog.global_section} | {m.name: m.section for m in catalog.modules})
         self.sources = Sources()
-        configured = self.use(Sources(config_map))
+        configured = self.use(sources)
         for m in catalog.modules if module else ():
             if m.name == self.name or flags_of(m, None, configured[m.name].flags, settings.extenders).on:
                 self.store.enabled.append(m.name)

@@ -60,6 +60,8 @@ class ModuleLoader:
                 log.warn(str(warning))
         self.catalog, self.enabling.purge_blocker = catalog, catalog.purge_blocker or ""
         self.inventory.take(modules)
+        for name in self.saver.states.keys() - self.values.sections.keys():
+            self.saver.update(name, last_run={})  # the answer of a script whose module never ran, and is gone
         self.values.namespaces = None
         if any(module.definition.namespace for module in catalog.modules):
             self.values.namespaces = {m.name: self.inventory.release_of(m.name).key.namespace for m in catalog.modules}

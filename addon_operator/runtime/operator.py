@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from addon_operator import logs
-from addon_operator.config.saved import SavedStates
+from addon_operator.config.saved import SavedStates, settings_to_save
 from addon_operator.errors import OperatorError
 from addon_operator.kube.api import ApiError
 from addon_operator.kube.transport import retry_forever
@@ -127,6 +127,7 @@ class Operator:
             retry_forever(services.api.discovery.refresh),
             retry_forever(self.saver.load),
         )
+        self.saver.update(GLOBAL, settings=settings_to_save(self.settings))
         await retry_forever(partial(self.loader.take, catalog))
         self.global_hooks.dynamic.start_from_saved()
         await retry_forever(self.kept.start)

@@ -8,6 +8,7 @@ from addon_operator.errors import OperatorError
 from addon_operator.modules.catalog import discover
 from addon_operator.offline.values import OfflineValues
 from addon_operator.settings import Settings, read_settings
+from addon_operator.values.config_layers import Sources
 
 _PARTS = ("hooks", "templates", "Chart.yaml", "module.yaml", "enabled")
 
@@ -20,7 +21,7 @@ def load_subject(path: Path) -> tuple[Settings, OfflineValues]:
         raise OperatorError(
             f"{path} is not loaded as a module: {'; '.join(map(str, catalog.warnings)) or 'it is hidden'}"
         )
-    return settings, OfflineValues(settings, catalog, module, {})
+    return settings, OfflineValues(settings, catalog, module, Sources())
 
 
 def _settings_for(path: Path) -> tuple[Settings, bool]:

@@ -18,7 +18,7 @@ from addon_operator.authoring.dev.operator_process import OperatorProcess
 from addon_operator.authoring.dev.workspace import Workspace
 from addon_operator.errors import OperatorError
 from addon_operator.modules.catalog import discover
-from addon_operator.offline.values import read_config_map
+from addon_operator.offline.config_files import read_config_files
 from addon_operator.settings import Settings
 
 _TICK = 0.25
@@ -32,13 +32,13 @@ class Request:
     timeout: float
     helm: int
     kube_context: str | None
-    config_map_file: Path | None
+    config_files: tuple[Path, ...]
 
 
 def run(request: Request) -> int:
     """Returns the exit code."""
     settings = request.settings
-    config_map = read_config_map(request.config_map_file) if request.config_map_file else None
+    config = read_config_files(request.config_files, settings.config_map)
     if request.once and not discover(settings).modules and not settings.global_hooks_dir.is_dir():
         places = ":".join(map(str, settings.modules_dirs))
         raise OperatorError(f"there are no modules in {places}; `addon-operator module create NAME` makes one")
@@ -47,7 +47,7 @@ def run(request: Request) -> int:
             tools = toolchain.ensure(request.helm)
             workspace = stack.enter_context(Workspace(settings, tools, request.kube_context))
             _say(f"Using the context {request.kube_context}." if request.kube_context else "Starting a control plane.")
-            workspace.prepare_cluster(config_map)
+            workspace.prepare_cluster(config)
             child = stack.enter_context(OperatorProcess(workspace, request.flags))
             _say(_directions(workspace, request))
             display = stack.enter_context(Display())

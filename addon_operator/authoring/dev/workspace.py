@@ -17,6 +17,7 @@ from addon_operator.authoring.dev.controlplane import ControlPlane, free_port
 from addon_operator.authoring.dev.installed import refuse_installed_operator
 from addon_operator.errors import OperatorError
 from addon_operator.install.manifests import CRD_FILE
+from addon_operator.offline.config_files import ConfigFiles
 from addon_operator.settings import OPTIONS, Settings, user_cache
 
 _LONGEST_SOCKET_PATH = 100
@@ -71,7 +72,7 @@ class Workspace:
         if self._plane:
             self._plane.check()
 
-    def prepare_cluster(self, config_map: Mapping[str, str] | None) -> None:
+    def prepare_cluster(self, config: ConfigFiles) -> None:
         namespace = self.settings.namespace
         if self.kube_context:
             # For kubectl and helm the first file that names a context wins. So hooks reach the chosen cluster too.
@@ -85,19 +86,17 @@ class Workspace:
         else:
             self._plane = self._stack.enter_context(ControlPlane(self.home, self.tools))
             self._plane.write_kubeconfig(self._plane.kubeconfig, self._plane.token, namespace=namespace)
-        manifests = [json.dumps({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})]
-        if config_map is not None:
-            metadata = {"name": self.settings.config_map, "namespace": namespace}
-            manifests.append(
-                json.dumps({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": config_map})
-            )
         crd = ("--filename", str(CRD_FILE))
         apply = ("apply", "--server-side", "--field-manager=addon-operator-dev", "--validate=false")
-        self._kubectl(*apply, "--force-conflicts", "--filename=-", stdin="\n".join(manifests))
         # A CRD that is there belongs to an installed operator, perhaps of another version.
         if self._plane or not self._kubectl("get", *crd, "--ignore-not-found", "--output=name"):
             self._kubectl(*apply, *crd)
         self._kubectl("wait", *crd, "--for=jsonpath={.status.acceptedNames.kind}=ModuleConfig")
+        manifests = [{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}]
+        manifests += config.manifests(namespace, self.settings.config_map)
+        if config.module_configs:
+            self._kubectl("wait", *crd, "--for=condition=Established")
+        self._kubectl(*apply, "--force-conflicts", "--filename=-", stdin="\n".join(map(json.dumps, manifests)))
 
     def _kubectl(self, *arguments: str, stdin: str = "") -> str:
         command = ["kubectl", "--request-timeout=30s", *arguments]

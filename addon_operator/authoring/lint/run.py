@@ -17,10 +17,12 @@ from addon_operator.helm.chart.crd_files import read_crds
 from addon_operator.helm.render.renderer import Renderer
 from addon_operator.modules.catalog import Catalog, Module, discover
 from addon_operator.modules.loading import load_module
+from addon_operator.offline.config_files import read_config_files
 from addon_operator.offline.render import open_renderer
 from addon_operator.offline.sandbox import Sandbox
 from addon_operator.offline.values import OfflineValues
 from addon_operator.settings import Settings
+from addon_operator.values.config_layers import Sources
 
 _CONFIG_SECONDS = 30
 _AT_ONCE = 4
@@ -35,10 +37,11 @@ class Report:
         return sum(finding.severity == severity for finding in self.findings)
 
 
-async def lint(settings: Settings, names: Sequence[str] = ()) -> Report:
+async def lint(settings: Settings, names: Sequence[str] = (), config_files: Sequence[Path] = ()) -> Report:
     """The named modules; or else all of them, the files that they share, and the global hooks."""
     settings = replace(settings, hook_timeout=min(settings.hook_timeout or _CONFIG_SECONDS, _CONFIG_SECONDS))
     catalog, findings = _read(settings)
+    sources = read_config_files(config_files, settings.config_map).sources
     chosen = [catalog.find(name) for name in dict.fromkeys(names)] or list(catalog.modules)
     if not chosen and not findings and not settings.global_hooks_dir.is_dir():
         raise OperatorError(f"there are no modules in {':'.join(map(str, settings.modules_dirs))}; see --modules-dir")
@@ -59,7 +62,7 @@ async def lint(settings: Settings, names: Sequence[str] = ()) -> Report:
 
         async def one(module: Module) -> list[Finding]:
             async with slots:
-                found = await _lint_module(module, catalog, sandbox, renderer)
+                found = await _lint_module(module, catalog, sources, sandbox, renderer)
             return [replace(finding, module=module.name) for finding in found]
 
         for more in await asyncio.gather(*map(one, chosen)):
@@ -77,7 +80,9 @@ async def lint(settings: Settings, names: Sequence[str] = ()) -> Report:
     return Report([module.name for module in chosen], [_from_here(found) for found in ordered])
 
 
-async def _lint_module(module: Module, catalog: Catalog, sandbox: Sandbox, renderer: Renderer | None) -> list[Finding]:
+async def _lint_module(
+    module: Module, catalog: Catalog, sources: Sources, sandbox: Sandbox, renderer: Renderer | None
+) -> list[Finding]:
     settings = sandbox.settings
     findings = [finding for problem in module.problems for finding in findings_of(problem, module.path)]
     findings += await _guarded(lint_hooks(sandbox, module.path, module.name), module.path)
@@ -91,7 +96,7 @@ async def _lint_module(module: Module, catalog: Catalog, sandbox: Sandbox, rende
             read_crds(module, None, {}, settings)
         if not module.chart or not renderer:
             return []
-        values = OfflineValues(settings, catalog, replace(module, problems=()), {})
+        values = OfflineValues(settings, catalog, replace(module, problems=()), sources)
         return await lint_chart(renderer, settings, module, values.view, values.store.enabled)
 
     return findings + await _guarded(release(), module.path)

@@ -66,7 +66,9 @@ def _of_wanted(facts: ObjectFacts, rules: Rules) -> ObjectChange | None:
             return ObjectChange(facts, Action.ADOPT, f"it was kept from module {module}")
         former = "no release had it" if facts.owner is Owner.NOBODY else f"release {facts.owner_key} had it"
         return ObjectChange(facts, Action.ADOPT, former)
-    return None if same(facts.recorded, facts.wanted) else ObjectChange(facts, Action.UPDATE)
+    if not same(facts.recorded, facts.wanted):
+        return ObjectChange(facts, Action.UPDATE)
+    return ObjectChange(facts, Action.UPDATE, "it was edited in the cluster") if facts.drifted else None
 
 
 def _is_new_to_the_release(facts: ObjectFacts) -> bool:

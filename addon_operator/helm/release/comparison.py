@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import NamedTuple
 
 from addon_operator.documents.jsonio import Json
 from addon_operator.helm.release.own_lookups import without_copied_fields
 from addon_operator.helm.release.records import DIGEST, HOOKS, MAINTENANCE, NAMED, RENDERED, Record
 from addon_operator.helm.render.inputs import Inputs
-from addon_operator.helm.render.manifests import Manifest, Ref, checksum, labels_of
+from addon_operator.helm.render.manifests import Manifest, Ref, checksum, labels_of, ref_of
 from addon_operator.helm.render.random_text import differing
 from addon_operator.helm.render.renderer import Renderer
+from addon_operator.helm.render.transform import Edit
 from addon_operator.kube.api import Api
 from addon_operator.kube.discovery import Served
 
@@ -24,7 +26,7 @@ class Renders:
         self,
         renderer: Renderer,
         inputs: Inputs,
-        served: Served,
+        served: Served | None,
         timed: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> None:
         self.inputs, self.digest = inputs, inputs.digest(served)
@@ -47,6 +49,9 @@ class Renders:
             self._made.append(await self.anew())
         return self._made[index]
 
+    async def is_random(self) -> bool:
+        return checksum(_all_of(await self.first())) != checksum(_all_of(await self.second()))
+
     async def unlike(self, other: Manifest) -> list[Ref]:
         """The objects and hooks in which another manifest differs, random text aside."""
         first, namespace = _all_of(await self.first()), self.inputs.release.namespace
@@ -64,6 +69,19 @@ class Comparison(NamedTuple):
     # The release's objects, if they differ from a render in random text alone. An upgrade leaves them as they are.
     lasting: Sequence[Json] = ()
     rendered: Manifest | None = None  # as it was compared
+
+
+def with_lasting(inputs: Inputs, rendered: Manifest, lasting: Sequence[Json]) -> Manifest:
+    """A render, with the objects of a comparison's `lasting` in place of its own."""
+    if not lasting:
+        return rendered
+    return replace(inputs.transform.apply(rendered.text, edit=lasting_edit(inputs, lasting)), hooks=rendered.hooks)
+
+
+def lasting_edit(inputs: Inputs, lasting: Sequence[Json]) -> Edit:
+    namespace = inputs.release.namespace
+    by_identity = {ref_of(object, namespace).identity: object for object in lasting}
+    return lambda object: by_identity.get(ref_of(object, namespace).identity, object)
 
 
 async def compare(api: Api, renders: Renders, latest: Record, recorded: Manifest, *, foreign: bool) -> Comparison:

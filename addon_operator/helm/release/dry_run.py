@@ -10,8 +10,11 @@ from dataclasses import replace
 
 from addon_operator import logs
 from addon_operator.documents.jsonio import Json, same
+from addon_operator.helm.release.change import may_be_replaced
 from addon_operator.helm.release.facts import CRD, ObjectFacts
 from addon_operator.helm.release.live import for_each
+from addon_operator.helm.release.observe import Observer, Recorded
+from addon_operator.helm.render.manifests import Manifest, hook_events
 from addon_operator.kube.api import MERGE_PATCH, Api, ApiError
 
 _IMMUTABLE = re.compile(r"(?<![.\w])immutable\b(?!: [A-Z])|(may not|cannot) (be )?change|updates to .* are forbidden")
@@ -21,7 +24,25 @@ _NOT_ABOUT_THE_OBJECT = re.compile("denied (the )?request|already allocated")
 _LONGEST = 1000
 
 
-async def tried(api: Api, objects: Sequence[ObjectFacts]) -> list[ObjectFacts]:
+async def foresee(
+    api: Api, observer: Observer, recorded: Recorded, wanted: Manifest, *, install: bool, forced: bool = False
+) -> list[ObjectFacts]:
+    """All the facts for an install or an upgrade."""
+    facts = await observer.facts(recorded, wanted.objects)
+    if install and not any(one.live for one in facts):  # it may meet the objects of an earlier try
+        return facts
+    # A hook may be what removes the obstacle, and then nothing is refused.
+    prepares = any(f"pre-{'install' if install else 'upgrade'}" in hook_events(hook) for hook in wanted.hooks)
+    found = []
+    for one in await _tried(api, facts):
+        one = await observer.with_use(one) if one.immutable else one
+        if (prepares or forced) and (one.invalid or not may_be_replaced(one, observer.rules)):
+            one = replace(one, immutable="", invalid="")
+        found.append(one)
+    return found
+
+
+async def _tried(api: Api, objects: Sequence[ObjectFacts]) -> list[ObjectFacts]:
     """The same facts, with what the server says of each wanted object that is new or has changed."""
     served = await api.discovery.served()
     changed = [facts for facts in objects if facts.wanted is not None and not same(facts.wanted, facts.recorded)]
@@ -39,20 +60,23 @@ async def tried(api: Api, objects: Sequence[ObjectFacts]) -> list[ObjectFacts]:
             patch = changed_fields(facts.recorded, facts.wanted)
             said = await _objection(api.patch(resource, ref.namespace, ref.name, patch, form, dryRun="All"))
             if not said:
-                return facts
+                return replace(facts, untried=said is None)
             if field := immutable_field(said):
                 facts = replace(facts, immutable=field)
         metadata = facts.wanted["metadata"] | ({"namespace": ref.namespace} if ref.namespace else {})
         said = await _objection(api.create(resource, facts.wanted | {"metadata": metadata}, dryRun="All"))
-        return replace(facts, invalid=logs.masked(said)[:_LONGEST])
+        return replace(facts, invalid=logs.masked(said or "")[:_LONGEST], untried=said is None)
 
     return await for_each(objects, one)
 
 
-async def _objection(request: Awaitable[Json]) -> str:
+async def _objection(request: Awaitable[Json]) -> str | None:
+    """None if we may not ask."""
     try:
         await request
     except ApiError as error:
+        if error.status == 403:
+            return None
         if error.status == 422 and not _NOT_ABOUT_THE_OBJECT.search(str(error)):
             return str(error)
     return ""

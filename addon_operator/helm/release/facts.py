@@ -57,6 +57,8 @@ class ObjectFacts:
     # What the API server said in a dry run:
     immutable: str = ""  # the field that cannot be changed
     invalid: str = ""
+    untried: bool = False  # for lack of the right
+    drifted: bool = False  # it was edited, and an upgrade would undo that
 
     @property
     def kind(self) -> tuple[str, str]:

@@ -29,7 +29,8 @@ class Recorded:
     async def read(cls, records: Records, history: Sequence[Record]) -> "Recorded":
         whole, unfinished = unfinished_revisions(history)
         if whole and whole.status != "deployed":  # an uninstall has begun, and later revisions may have dropped objects
-            whole, unfinished = None, [whole, *unfinished]
+            unfinished.insert(0, whole)
+            whole = None
         partial = [object for record in unfinished for object in await records.objects(record)]
         return cls(await records.objects(whole) if whole else (), partial)
 
@@ -43,7 +44,7 @@ class Observer:
         self._claim_owners: dict[str, set[str] | None] = {}
         self._others: dict[ReleaseKey, list[Ref]] | None = None
 
-    async def facts(self, recorded: Recorded, wanted: Sequence[Json]) -> list[ObjectFacts]:
+    async def facts(self, recorded: Recorded, wanted: Sequence[Json], *, also_leaving: int = 0) -> list[ObjectFacts]:
         namespace, discovery = self.rules.release.namespace, self._api.discovery
         served = await discovery.served()
         if not all(resource_of(served, ref_of(o, namespace)) for o in (*recorded.whole, *recorded.partial, *wanted)):
@@ -64,7 +65,7 @@ class Observer:
             return replace(facts, live=live)
 
         found = [await self._with_owner(facts) for facts in await for_each(listed.values(), with_live)]
-        leaving = sum(facts.wanted is None for facts in found)
+        leaving = also_leaving + sum(facts.wanted is None for facts in found)
         return [
             await self.with_use(facts, leaving) if facts.live and facts.wanted is None else facts for facts in found
         ]

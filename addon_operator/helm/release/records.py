@@ -192,6 +192,11 @@ class Records:
     async def objects(self, record: Record) -> list[Json]:
         return (await self.manifest(record)).objects
 
+    async def given(self, record: Record) -> tuple[str, dict[str, Json]]:
+        """The version of a revision's chart, and its values."""
+        release = (await self._release(record))[1]
+        return str(((release.get("chart") or {}).get("metadata") or {}).get("version", "")), release.get("config") or {}
+
     async def running_hooks(self, record: Record) -> list[Json]:
         """Helm notes in the record which of the chart's hooks it has started and not seen end."""
         hooks = (await self._release(record))[1].get("hooks") or ()

@@ -6,6 +6,7 @@ from addon_operator.documents.jsonio import Json
 from addon_operator.helm.release import fields, keeping
 from addon_operator.helm.release.attempt import Attempt
 from addon_operator.helm.release.change import Action, Change, change_of
+from addon_operator.helm.release.comparison import lasting_edit, with_lasting
 from addon_operator.helm.release.facts import ObjectFacts, is_custom
 from addon_operator.helm.release.gate import Why
 from addon_operator.helm.release.observe import Recorded
@@ -20,19 +21,15 @@ class Rewriter:
     def __init__(self, attempt: Attempt, recorded: Recorded, rendered: Manifest, lasting: Sequence[Json]) -> None:
         self._writer, self._inputs = attempt.writer, attempt.request.inputs
         self._recorded, self._rendered = recorded, rendered
-        self._lasting = {self._ref(object).identity: object for object in lasting}
+        self._lasting_or = lasting_edit(self._inputs, lasting)
         self._facts: Sequence[ObjectFacts] = ()
-        self.planned = self.objects = rendered.objects
-        if lasting:
-            self.planned = self._inputs.transform.apply(rendered.text, edit=self._lasting_or).objects
+        self.planned = with_lasting(self._inputs, rendered, lasting)
+        self.objects = self.planned.objects
         self.change = Change(())
         self.has_live_values = False
 
     def _ref(self, object: Json) -> Ref:
         return ref_of(object, self._inputs.release.namespace)
-
-    def _lasting_or(self, object: Json) -> Json:
-        return self._lasting.get(self._ref(object).identity, object)
 
     def expect(self, facts: Sequence[ObjectFacts]) -> Change:
         self._facts, self.change = facts, change_of(facts, self._writer.rules, Why.DROPPED)
@@ -58,7 +55,7 @@ class Rewriter:
 
         manifest = await transformed(self._lasting_or)
         self.objects = manifest.objects
-        as_planned = {*map(self._ref, self.objects)} == {*map(self._ref, self.planned)}
+        as_planned = {*map(self._ref, self.objects)} == {*map(self._ref, self.planned.objects)}
         if not as_planned or self.change.of(Action.DELETE):
             replaced = self.change.of(Action.REPLACE)
             await self._writer.protect(self.expect(await self._writer.observe(self._recorded, self.objects)))

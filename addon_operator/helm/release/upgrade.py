@@ -3,27 +3,27 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 from addon_operator import logs
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.helm.program import HelmFailed
-from addon_operator.helm.release import dry_run, fields, keeping, recover, removed_apis
+from addon_operator.helm.release import fields, keeping, recover, removed_apis
 from addon_operator.helm.release.attempt import Attempt, flag
-from addon_operator.helm.release.change import Action, Change, ObjectChange, may_be_replaced
+from addon_operator.helm.release.change import Action, Change, ObjectChange
 from addon_operator.helm.release.comparison import settled
 from addon_operator.helm.release.decision import earlier_tries, unfinished_revisions
+from addon_operator.helm.release.dry_run import foresee
 from addon_operator.helm.release.facts import CREATED_FOR, NAMESPACE, ObjectFacts
 from addon_operator.helm.release.live import for_each, get_live, patch_metadata
-from addon_operator.helm.release.observe import Observer, Recorded
+from addon_operator.helm.release.observe import Recorded
 from addon_operator.helm.release.outdated_hooks import OutdatedHooks
 from addon_operator.helm.release.records import GO_CHECKSUM, RENDERED, UNCHECKED, UNPROVEN
 from addon_operator.helm.release.rewriter import Rewriter
 from addon_operator.helm.release.writer import Writer
 from addon_operator.helm.render.inputs import Inputs
-from addon_operator.helm.render.manifests import hook_events, ref_of
+from addon_operator.helm.render.manifests import ref_of
 from addon_operator.helm.render.postrender import post_renderer
 from addon_operator.kube.api import Api, ApiError
 from addon_operator.kube.discovery import NAMESPACES
@@ -33,17 +33,6 @@ _GONE_WITHIN_SECONDS = 60
 log = logs.logger("helm")
 
 
-async def _tried(api: Api, observer: Observer, facts: Sequence[ObjectFacts], *, refuses: bool) -> list[ObjectFacts]:
-    """Adds what a dry run says. Unless it `refuses`, as when a hook may remove the obstacle, only replacing counts."""
-    found = []
-    for one in await dry_run.tried(api, facts):
-        one = await observer.with_use(one) if one.immutable else one
-        if not refuses and (one.invalid or not may_be_replaced(one, observer.rules)):
-            one = replace(one, immutable="", invalid="")
-        found.append(one)
-    return found
-
-
 async def upgrade(attempt: Attempt, *, install: bool, lasting: Sequence[Json] = ()) -> Change:
     """`lasting` are objects to be given to Helm in place of those that it renders."""
     writer, release = attempt.writer, attempt.writer.release
@@ -51,10 +40,9 @@ async def upgrade(attempt: Attempt, *, install: bool, lasting: Sequence[Json] = 
     given = await _least_inputs(attempt)
     recorded, observer = await Recorded.read(writer.records, release.history), writer.observer()
     rewriter = Rewriter(attempt, recorded, rendered, lasting)
-    facts = await observer.facts(recorded, rewriter.planned)
-    if not install or any(one.live for one in facts):  # an install may meet the objects of an earlier try
-        prepares = any(f"pre-{'install' if install else 'upgrade'}" in hook_events(hook) for hook in rendered.hooks)
-        facts = await _tried(writer.api, observer, facts, refuses=not (prepares or attempt.request.forced))
+    facts = await foresee(
+        writer.api, observer, recorded, rewriter.planned, install=install, forced=attempt.request.forced
+    )
     change = rewriter.expect(facts)
 
     await writer.protect(change)

@@ -67,6 +67,10 @@ class Inputs:
         return self._mentions(MAY_READ_CRDS)
 
     @cached_property
+    def may_be_random(self) -> bool:
+        return self._mentions(rb"\b(?:rand[A-Z]\w+|uuidv4|gen[A-Z]\w+|htpasswd|bcrypt|encryptAES|shuffle|now)\b")
+
+    @cached_property
     def asks_for_apis(self) -> bool:
         return self._mentions(rb"Capabilities(?!\.(?:KubeVersion|HelmVersion))")
 
@@ -74,8 +78,8 @@ class Inputs:
     def tells_install_from_upgrade(self) -> bool:
         return self._mentions(rb"Is(?:Install|Upgrade)")
 
-    def digest(self, served: "Served") -> str:
-        cluster = [served.version, served.apis if self.asks_for_apis else ()]
+    def digest(self, served: "Served | None") -> str:
+        cluster = [served.version, served.apis if self.asks_for_apis else ()] if served else []
         rest = jsonio.dumps([self.chart.digest, self.module.definition.digest, self.transform.fingerprint, cluster])
         return hashlib.sha256(rest + self.values_json).hexdigest()[:40]
 

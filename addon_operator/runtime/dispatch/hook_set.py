@@ -11,6 +11,7 @@ from addon_operator import logs
 from addon_operator.errors import InvalidInput, OperatorError
 from addon_operator.hooks.config.bindings import MAIN_QUEUE, Admission, Conversion, Kubernetes, Schedule
 from addon_operator.hooks.contexts import Binding, Context, without_repeated_groups
+from addon_operator.hooks.fingerprint import of_hooks
 from addon_operator.hooks.loading import Hook, Loader, in_order
 from addon_operator.hooks.monitors import Sources
 from addon_operator.hooks.snapshots import Event
@@ -56,6 +57,7 @@ class HookSet:
         self.started = self.dismissed = False
         self._root, self._lane, self._dispatch = root, lane, dispatch
         self._revision: Revision | None = None
+        self.fingerprint = ""  # of its files as they were loaded
         self._failed_to_synchronize: set[tuple[str, str]] = set()  # by hook and binding, under `allowFailure`
         self._loading = asyncio.Lock()
         self._loaded = self._started_up = False
@@ -115,6 +117,8 @@ class HookSet:
                 return
             with self._dispatch.timeline.span(self.module, "hook", "--config"):
                 loaded = await self._dispatch.loader.load(self._root, self.module)
+            if loaded.hooks:
+                self.fingerprint = await asyncio.to_thread(of_hooks, self._root, is_global=not self.module)
             for skipped in loaded.skipped:
                 log.warn(str(skipped), module=self.module)
             self.hooks, self.skipped, self._loaded = loaded.hooks, loaded.skipped, True

@@ -56,6 +56,7 @@ class Driver:
         self.global_hooks.dynamic.save_soon()  # a flag may have changed with no converge
         for state in self.modules.values():
             self.enabling.remember(state)
+            self.enabling.remember_script(state)
 
     def converged(self, cause: Cause, seconds: float) -> None:
         self.timeline.end()

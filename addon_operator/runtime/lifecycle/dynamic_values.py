@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from addon_operator import logs
+from addon_operator.hooks.fingerprint import HOOKS, HOOKS_INPUT, of_input
 from addon_operator.runtime.saving import Saver
 from addon_operator.values.dynamic import Setter
 from addon_operator.values.store import ValuesStore
@@ -31,6 +32,15 @@ class DynamicValues:
 
     async def save(self, **more: Any) -> None:
         await self.saver.save(self.name, values=self.values.dynamic_values(self.name), **more)
+
+    async def save_after_run(self, hooks: str, **more: Any) -> None:
+        """`hooks` is the fingerprint of those that have run."""
+        last_run = {
+            key: text for key, text in self.saver[self.name].last_run.items() if key not in (HOOKS, HOOKS_INPUT)
+        }
+        await self.save(
+            last_run=last_run | ({HOOKS: hooks, HOOKS_INPUT: of_input(self.values, self.name)} if hooks else {}), **more
+        )
 
     def save_soon(self) -> None:
         self.saver.update(self.name, values=self.values.dynamic_values(self.name))

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 from addon_operator.helm.release.gate import missing_confirmation
 from addon_operator.helm.release.records import CONFIRM_DISABLING
+from addon_operator.hooks.fingerprint import SCRIPT, SCRIPT_INPUT, SCRIPT_SAID, of_input, of_script
 from addon_operator.modules.catalog import Module
-from addon_operator.modules.enabling import Candidate, Enablement, before_script, when_gone
+from addon_operator.modules.enabling import UNDECIDED, Candidate, Enablement, before_script, when_gone
 from addon_operator.runtime.config_sync import ConfigSync
 from addon_operator.runtime.converge.steps import ModuleState
 from addon_operator.runtime.inventory import Inventory
@@ -51,6 +52,18 @@ class Enabling:
         memory, saved = state.enablement.memory, self._saver[state.name]
         if memory and state.present and (memory, False, state.module.key) != (saved.memory, saved.removing, saved.key):
             self._saver.update(state.name, memory=memory, removing=False, key=state.module.key)
+
+    def remember_script(self, state: ModuleState) -> None:
+        """Its last answer stands in a plan."""
+        script, enablement = state.module.script, state.enablement
+        if script and enablement.by_script and enablement.state not in UNDECIDED:
+            said = {
+                SCRIPT: of_script(script),
+                SCRIPT_INPUT: of_input(self._values, state.name),
+                SCRIPT_SAID: str(state.enabled).lower(),
+            }
+            if not said.items() <= (last_run := self._saver[state.name].last_run).items():
+                self._saver.update(state.name, last_run={**last_run, **said})
 
     def is_switched_off(self, module: Module) -> bool:
         """By config values, which are known before any hook has run."""

@@ -49,7 +49,7 @@ class GlobalHooks:
             before = shared_values()
             try:
                 changed_by = await self.hooks.run_in_order("afterAll", cause)
-                await self.dynamic.save()
+                await self.dynamic.save_after_run(self.hooks.fingerprint)
             except Exception:
                 if not same(before, shared_values()):
                     failed_after_changes()

@@ -149,7 +149,7 @@ class ModuleRunner:
             changed_by = await hooks.run_in_order("afterHelm", cause)
             self._restless = bool(changed_by) and not same(before, values.sections[name].values)
             if not self._restless:
-                await self._dynamic.save(installed=True)
+                await self._dynamic.save_after_run(hooks.fingerprint, installed=True)
                 return
         never = f"values never settle: {', '.join(changed_by)} changes them after every Helm step"
         log.warn(f"The module is slowed down, as its {never}")

@@ -8,6 +8,7 @@ from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInput
 from addon_operator.helm.release.gate import Why
 from addon_operator.helm.release.uninstall import remove_crds
+from addon_operator.hooks.fingerprint import HOOKS, HOOKS_INPUT
 from addon_operator.hooks.outputs.metrics import HookMetrics
 from addon_operator.modules.flags import Memory
 from addon_operator.runtime.converge.driver import ConvergeRequests
@@ -81,7 +82,10 @@ class Removal:
             crds.names = None
             unwatched = [crd for crd in await crds.created_by_us(module) if not await self.is_watched(crd)]
             await remove_crds(helm.writer(self.inventory.release_of(name)), unwatched, only_if_leaving)
-        await self.saver.save(name, memory=Memory(), installed=False, removing=False, values={})
+        of_script = (
+            {} if module.gone else {k: v for k, v in self.saver[name].last_run.items() if k not in (HOOKS, HOOKS_INPUT)}
+        )
+        await self.saver.save(name, memory=Memory(), installed=False, removing=False, values={}, last_run=of_script)
         self.hook_metrics.forget(name)
         if self.values.forget(name):
             self.converge.converge(Cause("GlobalValuesChanged"), awaited=True)

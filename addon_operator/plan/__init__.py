@@ -1,0 +1,1 @@
+"""`addon-operator plan`: what the files in hand would do. It writes nothing."""

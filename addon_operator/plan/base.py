@@ -1,0 +1,201 @@
+"""Another checkout as the baseline of a plan: it counts as a cluster that holds just what those files render."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+
+from addon_operator.config.saved import Saved
+from addon_operator.config.store import ALLOW_DISABLING
+from addon_operator.documents.jsonio import Json, same
+from addon_operator.errors import OperatorError
+from addon_operator.helm.chart.crd_files import Shipped, read_crds
+from addon_operator.helm.crd_changes import migration_for, storage_version
+from addon_operator.helm.release.change import Action, ObjectChange
+from addon_operator.helm.release.comparison import Renders
+from addon_operator.helm.release.facts import CRD, CREATED_FOR, NAMESPACE, ObjectFacts, Owner, Rules
+from addon_operator.helm.release.gate import Why, missing_confirmation
+from addon_operator.helm.release.observe import CrdUser
+from addon_operator.helm.release.ownership import gone_modules
+from addon_operator.helm.render.inputs import Inputs, ReleaseKey
+from addon_operator.helm.render.manifests import Identity, Manifest, Ref, ref_of
+from addon_operator.helm.render.renderer import Renderer
+from addon_operator.modules.catalog import Catalog, Module
+from addon_operator.modules.enabling import EnabledState
+from addon_operator.modules.flags import Memory
+from addon_operator.offline.config_files import ConfigFiles
+from addon_operator.plan.baseline import Draft, Operation, version_of, what_changed
+from addon_operator.plan.checkout import Checkout, Past
+from addon_operator.plan.secrets import Secrets
+from addon_operator.settings import Settings
+from addon_operator.values.overrides import Overrides
+
+# With no cluster to ask, the built-in kinds that charts commonly ship.
+_CLUSTER_WIDE = {
+    *("APIService", "CSIDriver", "ClusterRole", "ClusterRoleBinding", "CustomResourceDefinition", "IngressClass"),
+    *("MutatingWebhookConfiguration", "Namespace", "PersistentVolume", "PriorityClass", "RuntimeClass", "StorageClass"),
+    *("ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding", "ValidatingWebhookConfiguration"),
+}
+
+
+class Base:
+    lacks_hooks_values = True
+
+    def __init__(
+        self,
+        renderer: Renderer,
+        secrets: Secrets,
+        old: tuple[Settings, Catalog, ConfigFiles],
+        new: tuple[Settings, Catalog, ConfigFiles],
+    ) -> None:
+        self._renderer, self._secrets = renderer, secrets
+        (old_settings, old_catalog, old_files), (settings, catalog, files) = old, new
+        own = self._namespace = settings.namespace
+        fresh = {module.name: Past(_key_of(module, own), Saved()) for module in old_catalog.modules}
+        self._old = before = Checkout(old_settings, old_catalog, [], old_files.sources, fresh, Saved(), None)
+        self._installed = {
+            m.name: m for m in old_catalog.modules if before.enablements[m.name].state is EnabledState.ENABLED
+        }
+        self._confirmed = {name.strip() for name in str(files.annotations.get(ALLOW_DISABLING, "")).split(",")}
+        gone = gone_modules(catalog.modules, {}, {name: module.key for name, module in self._installed.items()}, own)
+        past = {module.name: self._past_of(module) for module in (*catalog.modules, *gone)}
+        self.checkout = Checkout(
+            settings, catalog, gone, files.sources, past, Saved(last_run=before.last_run(None)), None
+        )
+        secrets.add_values(before.values)
+        secrets.add_values(self.checkout.values)
+
+    def _past_of(self, module: Module) -> Past:
+        if not (old := self._installed.get(module.name)):
+            return Past(_key_of(module, self._namespace), Saved())
+        memory = self._old.enablements[old.name].memory or Memory()
+        saved = Saved(old.key, memory, installed=True, last_run=self._old.last_run(old))
+        return Past(_key_of(module, self._namespace), saved, has_release=old.chart is not None)
+
+    def pause_of(self, module: Module) -> Draft | None:
+        enablement = self.checkout.enablements[module.name]
+        if enablement.held:
+            return Draft("hold", enablement.reason)
+        if module.name in self._installed and self.checkout.configured[module.name].maintenance:
+            return Draft("hold", "it is in maintenance", is_news=not self._old.configured[module.name].maintenance)
+        return None
+
+    async def _old_inputs(self, name: str) -> Inputs | None:
+        old = self._installed.get(name)
+        return await self._old.inputs(self._renderer, old, Overrides()) if old and old.chart else None
+
+    async def _old_render(self, old: Inputs, draft: Draft) -> Manifest:
+        """A base that does not render must not fail the change that mends it."""
+        try:
+            return await self._renderer.render(old, None)
+        except OperatorError as error:
+            draft.uncertain.append(f"the base does not render: {error}")
+            return Manifest("", [])
+
+    async def release(self, inputs: Inputs, crd_user: CrdUser) -> Draft:
+        module, renders = inputs.module, Renders(self._renderer, inputs, None)
+        old = await self._old_inputs(module.name)
+        stays = old is not None and old.release == inputs.release
+        if old and stays and old.digest(None) == renders.digest:
+            return Draft()
+        draft = Draft("upgrade" if old else "install", "it is new or newly enabled")
+        if self.checkout.last_run(module) or self.checkout.last_run(None):
+            draft.uncertain.append("the values that hooks set are not known without a cluster")
+        if inputs.calls_lookup or inputs.asks_for_apis:
+            draft.uncertain.append("its chart asks the cluster")
+        draft.rendered = await renders.first()
+        was = await self._old_render(old, draft) if old else Manifest("", [])
+        if old and stays:
+            exact = was.checksum == draft.rendered.checksum and same(
+                was.lifecycle_hooks, draft.rendered.lifecycle_hooks
+            )
+            if exact or (old.named_digest == inputs.named_digest and not await renders.unlike(was)):
+                return Draft(uncertain=draft.uncertain)
+            changed = what_changed((version_of(old), old.values), (version_of(inputs), inputs.values))
+            draft.reason = changed or "its chart changed"
+        elif old:
+            if missing := self._confirmation_missing(module):
+                raise OperatorError(f"release {old.release} is to move to {inputs.release.namespace}, but {missing}")
+            draft.reason = f"its release moves from {old.release.namespace} to {inputs.release.namespace}"
+            draft.operations.append(await self._operation(module, old.release, was.objects, [], Why.MOVED, crd_user))
+        if inputs.may_be_random and await renders.is_random():
+            draft.uncertain.append("its output is random")
+        recorded = was.objects if stays else []
+        draft.operations.append(
+            await self._operation(module, inputs.release, recorded, draft.rendered.objects, Why.DROPPED, crd_user)
+        )
+        return draft
+
+    async def _operation(
+        self,
+        module: Module,
+        release: ReleaseKey,
+        before: Sequence[Json],
+        after: Sequence[Json],
+        why: Why,
+        crd_user: CrdUser,
+    ) -> Operation:
+        facts: dict[Identity, ObjectFacts] = {}
+        for object in before:
+            ref = _located(object, release.namespace)
+            live = object
+            if ref.identity[:2] == NAMESPACE:
+                annotations = (object["metadata"].get("annotations") or {}) | {CREATED_FOR: str(release)}
+                live = object | {"metadata": object["metadata"] | {"annotations": annotations}}
+            needed_by = await crd_user(object) if ref.identity[:2] == CRD else ""
+            facts[ref.identity] = ObjectFacts(
+                ref, object, None, live, False, Owner.THIS_RELEASE, release, needed_by, contents=None
+            )
+        for object in after:
+            ref = _located(object, release.namespace)
+            facts[ref.identity] = replace(facts.get(ref.identity) or ObjectFacts(ref), ref=ref, wanted=object)
+        definition = (self._installed[module.name] if module.gone else module).definition
+        rules = Rules(release, self._namespace, definition.delete_data, definition.adopt, definition.replace_immutable)
+        return Operation(list(facts.values()), rules, why)
+
+    async def crds(self, module: Module, shipped: Sequence[Shipped]) -> list[ObjectChange]:
+        before: dict[str, Json] = {}
+        if shipped and (old := self._installed.get(module.name)):
+            inputs = await self._old_inputs(module.name)
+            read = await asyncio.to_thread(
+                read_crds, old, inputs.chart if inputs else None, inputs.values if inputs else {}, self._old.settings
+            )
+            before = {item.name: item.object for item in read}
+        changes = []
+        for item in shipped:
+            ref, was = _located(item.object, self._namespace), before.get(item.name)
+            if was is None:
+                changes.append(ObjectChange(ObjectFacts(ref, wanted=item.object), Action.CREATE, "it is in crds/"))
+            elif item.is_crd and not same(was, item.object):
+                migration = migration_for(item.object, was | {"status": {"storedVersions": [storage_version(was)]}})
+                if migration and not migration.common:
+                    raise OperatorError(
+                        f"{item.source}: {item.name}: in a cluster that has its objects, {migration.refusal}"
+                    )
+                changes.append(ObjectChange(ObjectFacts(ref, was, item.object, was), Action.UPDATE, "it is in crds/"))
+        return changes
+
+    async def removal(self, module: Module, shipped: Sequence[Shipped], crd_user: CrdUser) -> Draft:
+        draft = Draft("uninstall", self.checkout.enablements[module.name].reason)
+        if missing := self._confirmation_missing(module):
+            return Draft("hold", f"{draft.reason}; {missing}")
+        if old := await self._old_inputs(module.name):
+            why, objects = Why.GONE if module.gone else Why.DISABLED, (await self._old_render(old, draft)).objects
+            draft.operations.append(await self._operation(module, old.release, objects, [], why, crd_user))
+        crds = [item.object for item in shipped if item.is_crd]
+        draft.operations.append(
+            await self._operation(module, _key_of(module, self._namespace), crds, [], Why.UNUSED_CRD, crd_user)
+        )
+        return draft
+
+    def _confirmation_missing(self, module: Module) -> str:
+        asked_for = module.definition.confirm_disabling or self._installed[module.name].definition.confirm_disabling
+        return missing_confirmation(module.name, asked_for=asked_for, confirmed=self._confirmed)
+
+
+def _key_of(module: Module, namespace: str) -> ReleaseKey:
+    return ReleaseKey(module.definition.namespace or namespace, module.name)
+
+
+def _located(object: Json, namespace: str) -> Ref:
+    ref = ref_of(object, namespace)
+    return ref._replace(namespace="") if ref.kind in _CLUSTER_WIDE else ref

@@ -1,0 +1,246 @@
+"""A cluster as the baseline of a plan. It is read, and asked for dry runs; nothing is written."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from addon_operator.config.saved import Saved
+from addon_operator.config.store import ALLOW_DISABLING, ConfigObjects, Store
+from addon_operator.documents.jsonio import Json, same
+from addon_operator.errors import OperatorError
+from addon_operator.helm import drift
+from addon_operator.helm.chart.crd_files import Shipped
+from addon_operator.helm.crd_changes import CREATED_BY, applied, migration_for
+from addon_operator.helm.crd_migration import has_objects
+from addon_operator.helm.release.attempt import Request
+from addon_operator.helm.release.change import Action, ObjectChange, change_of
+from addon_operator.helm.release.comparison import Renders, with_lasting
+from addon_operator.helm.release.decision import Need, is_frozen
+from addon_operator.helm.release.dry_run import foresee
+from addon_operator.helm.release.facts import ObjectFacts
+from addon_operator.helm.release.gate import Why, missing_confirmation
+from addon_operator.helm.release.live import find_resource, for_each, get_live, resource_of
+from addon_operator.helm.release.observe import CrdUser, Observer, Recorded
+from addon_operator.helm.release.ownership import assign, gone_modules
+from addon_operator.helm.release.reconcile import examine
+from addon_operator.helm.release.records import CONFIRM_DISABLING, MAINTENANCE
+from addon_operator.helm.release.releases import Releases
+from addon_operator.helm.release.state import Release
+from addon_operator.helm.render import werf
+from addon_operator.helm.render.inputs import Inputs, ReleaseKey
+from addon_operator.helm.render.manifests import Ref, annotations_of, ref_of
+from addon_operator.kube.api import ApiError, Query
+from addon_operator.kube.discovery import CRDS
+from addon_operator.kube.mirror import key_of
+from addon_operator.modules.catalog import Catalog, Module
+from addon_operator.offline.config_files import ConfigFiles
+from addon_operator.plan.baseline import Draft, Operation, version_of, what_changed
+from addon_operator.plan.checkout import Checkout, Past
+from addon_operator.plan.secrets import Secrets
+from addon_operator.settings import Settings
+from addon_operator.values.config_layers import resolve
+from addon_operator.values.keys import GLOBAL
+from addon_operator.values.sections import CONFIG_MAP, MODULE_CONFIG, SECRET
+
+
+class Cluster:
+    checkout: Checkout
+    lacks_hooks_values = False
+
+    def __init__(self, settings: Settings, releases: Releases, secrets: Secrets) -> None:
+        self._settings, self._releases, self._secrets = settings, releases, secrets
+        self._api, self._records = releases.api, releases.records
+        self._known: dict[ReleaseKey, Release] = {}
+        self._former: dict[str, list[Release]] = {}
+        self._confirmed: set[str] = set()
+        self._listings: dict[Query, asyncio.Future[list[Json]]] = {}
+
+    async def load(self, catalog: Catalog, files: ConfigFiles, saved: dict[str, Saved]) -> None:
+        own, of_global = self._settings.namespace, saved.get(GLOBAL) or Saved()
+        stored = await Store(self._api, self._settings).read(ConfigObjects(), of_global.sources)
+        histories, _ = await self._records.survey({module.definition.namespace or own for module in catalog.modules})
+        unreleased = {
+            ReleaseKey(own, module.name): Release(self._records, ReleaseKey(own, module.name), [])
+            for module in catalog.modules
+        }
+        self._known = unreleased | {key: Release(self._records, key, history) for key, history in histories.items()}
+        ours = {key: release for key, release in self._known.items() if release.is_ours}
+        given = {
+            CONFIG_MAP: files.config_map is not None,
+            SECRET: files.secret is not None,
+            MODULE_CONFIG: bool(files.module_configs),
+        }
+        for source in {*of_global.sources, *([CONFIG_MAP] if ours else [])}:
+            if not stored.has(source) and not given[source]:
+                raise OperatorError(
+                    f"the {source} with the config values of {own} is missing or forbidden, so the operator would wait"
+                )
+        self._confirmed = stored.allowed_to_disable | {
+            name.strip() for name in str(files.annotations.get(ALLOW_DISABLING, "")).split(",")
+        }
+
+        gone = gone_modules(catalog.modules, ours, {name: s.key for name, s in saved.items() if s.has_started}, own)
+        past = {}
+        for name, (key, _, former) in assign([*catalog.modules, *gone], ours, own).items():
+            self._former[name] = [ours[other] for other in former]
+            existing = [*self._former[name], *([ours[key]] if key in ours else [])]
+            past[name] = Past(key, saved.get(name) or Saved(), bool(existing), any(r.from_go for r in existing))
+        version = (await self._api.discovery.served()).version
+        self.checkout = Checkout(self._settings, catalog, gone, files.over(stored.sources), past, of_global, version)
+        self._secrets.add_values(self.checkout.values)
+        sections = self.checkout.values.sections  # what the files replace may still be in the releases
+        for name, configured in resolve(stored.sources, sections, {}).sections.items():
+            self._secrets.add_section(sections[name].with_config(configured.layers))
+
+    def _release_of(self, module: Module) -> Release:
+        key = self.checkout.past[module.name].release
+        return self._known.setdefault(key, Release(self._records, key))
+
+    def _releases_of(self, module: Module) -> list[Release]:
+        return [release for release in (*self._former[module.name], self._release_of(module)) if release.is_ours]
+
+    def pause_of(self, module: Module) -> Draft | None:
+        enablement, saved = self.checkout.enablements[module.name], self.checkout.past[module.name].saved
+        paused = enablement.held or self.checkout.configured[module.name].maintenance
+        releases = [*self._former[module.name], self._release_of(module)]
+        if not any(is_frozen(r.history, paused=paused, was_installed=saved.installed) for r in releases):
+            return None
+        if enablement.held:
+            return Draft("hold", enablement.reason, is_news=saved.memory.held_despite is None)
+        is_news = any(r.history[-1].labels.get(MAINTENANCE) != "true" for r in self._releases_of(module))
+        return Draft("hold", "it is in maintenance", is_news=is_news)
+
+    async def release(self, inputs: Inputs, crd_user: CrdUser) -> Draft:
+        module, release = inputs.module, self._release_of(inputs.module)
+        if release.key.namespace != self._settings.namespace:
+            await release.refresh()
+        renders = Renders(self._releases.renderer, inputs, await self._api.discovery.served())
+        request = Request(inputs, absent=await self._absent(release))
+        decision, comparison = await examine(self._records, release, renders, request)
+        if decision.need is Need.REFUSE:
+            raise OperatorError(decision.reason)
+        if decision.need is Need.STAY_ROLLED_BACK:
+            raise OperatorError(f"these inputs were rolled back: {release.history[-1].rejected_because}")
+        draft = Draft()
+        for former in self._former[module.name]:
+            if missing := self._confirmation_missing(module):
+                raise OperatorError(f"release {former.key} is to move to {release.key.namespace}, but {missing}")
+            draft.operations.append(await self._uninstall(module, former, Why.MOVED, crd_user))
+            draft.action, draft.reason = (
+                "upgrade",
+                f"its release moves from {former.key.namespace} to {release.key.namespace}",
+            )
+        if decision.need not in (Need.INSTALL, Need.UPGRADE):
+            return draft
+
+        install, rendered = decision.need is Need.INSTALL, await renders.first()
+        if self._settings.use_nelm and (ignored := werf.not_honoured(rendered.objects)):
+            raise OperatorError(f"USE_NELM is set, but {ignored}")
+        draft.rendered = wanted = with_lasting(inputs, rendered, comparison.lasting)
+        if inputs.may_be_random and not comparison.lasting and await renders.is_random():
+            draft.uncertain.append("its output is random")
+        observer = Observer(self._api, self._records, self._releases.rules(module, release), crd_user)
+        facts = await foresee(
+            self._api, observer, await Recorded.read(self._records, release.history), wanted, install=install
+        )
+        facts = await for_each(facts, lambda one: self._with_drift(one, module))
+        draft.operations.append(Operation(facts, observer.rules, Why.DROPPED))
+        if not draft.reason:
+            draft.action, draft.reason = "install" if install else "upgrade", decision.reason
+        if release.latest:
+            version, values = await self._records.given(release.latest)
+            self._secrets.add_former_values(self.checkout.values, module, values)
+            if comparison.differing:
+                draft.reason = what_changed((version, values), (version_of(inputs), inputs.values)) or draft.reason
+        return draft
+
+    async def _absent(self, release: Release) -> list[Ref]:
+        """As auto-heal sees it: one listing for each kind and namespace, of the objects with the operator's labels."""
+        revision, served = await release.read(keep_objects=False), await self._api.discovery.served()
+        labels, absent = ",".join(f"{key}={value}" for key, value in self._settings.extra_labels), []
+        for ref in revision.healed if revision else ():
+            if resource := resource_of(served, ref):
+                namespace = ref.namespace if resource.namespaced else ""
+                query = Query(resource, namespace or None, labels, metadata_only=True)
+                if query not in self._listings:
+                    self._listings[query] = asyncio.ensure_future(self._api.list(query))
+                if (namespace, ref.name) in map(key_of, await self._listings[query]):
+                    continue
+            absent.append(ref)
+        return absent
+
+    async def _with_drift(self, facts: ObjectFacts, module: Module) -> ObjectFacts:
+        """Helm's patch also undoes edits of an object that the chart has not changed."""
+        if facts.live is None or facts.wanted is None or not same(facts.wanted, facts.recorded):
+            return facts
+        found = drift.differences(facts.wanted, facts.live, module.definition.drift_ignore)
+        if found and (resource := await find_resource(self._api, facts.ref)):
+            with suppress(ApiError):  # without a dry run, an edit cannot be told from the server's own spelling
+                return replace(
+                    facts, drifted=bool((await drift.correction(self._api, resource, facts.live, found)).differences)
+                )
+        return facts
+
+    async def crds(self, module: Module, shipped: Sequence[Shipped]) -> list[ObjectChange]:
+        return [change for change in await for_each(shipped, self._crd) if change]
+
+    async def _crd(self, item: Shipped) -> ObjectChange | None:
+        ref = ref_of(item.object, "" if item.is_crd else self._settings.namespace)
+        if (live := await get_live(self._api, ref)) is None:
+            return ObjectChange(ObjectFacts(ref, wanted=item.object), Action.CREATE, "it is in crds/")
+        if not item.is_crd:
+            return None
+        reason = "it is in crds/"
+        if migration := migration_for(item.object, live):
+            if not migration.common and await has_objects(self._api, live):
+                raise OperatorError(f"{item.source}: {item.name}: {migration.refusal}")
+            reason = f"it drops the stored version {', '.join(migration.dropped)}, so its objects are rewritten first"
+        wanted = applied(item.object, live, dict(self._settings.extra_labels), self._creator)
+        try:  # the server fills in defaults, so only its own answer shows whether anything changes
+            after = await self._api.request("PUT", CRDS.path(None, ref.name), wanted, {"dryRun": "All"})
+        except ApiError as error:
+            if error.status == 422 and not migration:
+                raise OperatorError(f"{item.source}: {item.name}: {error}") from None
+            same_versions = same(wanted["spec"]["versions"], live["spec"]["versions"])
+            after = live if same_versions and not drift.differences(wanted, live, ()) else wanted
+        before, after = drift.content(live), drift.content(after)
+        return (
+            None if same(before, after) else ObjectChange(ObjectFacts(ref, before, after, live), Action.UPDATE, reason)
+        )
+
+    @property
+    def _creator(self) -> str:
+        return f"{self._settings.namespace}/{self._settings.config_map}"
+
+    async def removal(self, module: Module, shipped: Sequence[Shipped], crd_user: CrdUser) -> Draft:
+        reason = self.checkout.enablements[module.name].reason
+        if missing := self._confirmation_missing(module):
+            return Draft("hold", f"{reason}; {missing}")
+        why = Why.GONE if module.gone else Why.DISABLED
+        operations = [await self._uninstall(module, release, why, crd_user) for release in self._releases_of(module)]
+        observer = Observer(self._api, self._records, self._releases.rules(module, self._release_of(module)), crd_user)
+        leaving = sum(len(operation.facts) for operation in operations)
+        facts = await observer.facts(
+            Recorded([item.object for item in shipped if item.is_crd]), [], also_leaving=leaving
+        )
+        ours = [one for one in facts if annotations_of(one.live).get(CREATED_BY) == self._creator]
+        # They go after the release, and so after its objects of their kinds.
+        going = {gone.ref.identity for operation in operations for gone in change_of(*operation).of(Action.DELETE)}
+        ours = [replace(one, contents=one.contents and one.contents - going) for one in ours]
+        return Draft("uninstall", reason, [*operations, Operation(ours, observer.rules, Why.UNUSED_CRD)])
+
+    async def _uninstall(self, module: Module, release: Release, why: Why, crd_user: CrdUser) -> Operation:
+        observer = Observer(self._api, self._records, self._releases.rules(module, release), crd_user)
+        self._secrets.add_former_values(
+            self.checkout.values, module, (await self._records.given(release.history[-1]))[1]
+        )
+        return Operation(
+            await observer.facts(await Recorded.read(self._records, release.history), []), observer.rules, why
+        )
+
+    def _confirmation_missing(self, module: Module) -> str:
+        recorded = any(r.history[-1].labels.get(CONFIRM_DISABLING) == "true" for r in self._releases_of(module))
+        return missing_confirmation(
+            module.name, asked_for=module.definition.confirm_disabling or recorded, confirmed=self._confirmed
+        )

@@ -1,0 +1,126 @@
+"""Makes a plan from the command line's settings."""
+
+import os
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from addon_operator import logs
+from addon_operator.config.saved import SavedStates
+from addon_operator.errors import OperatorError, describe
+from addon_operator.filters.pool import Filters
+from addon_operator.helm.program import Helm
+from addon_operator.helm.release.records import Records
+from addon_operator.helm.release.releases import Releases
+from addon_operator.helm.render.renderer import Renderer
+from addon_operator.kube.api import ApiError, Connection, connect
+from addon_operator.kube.kubeconfig import Kubeconfig
+from addon_operator.modules.catalog import Catalog, discover
+from addon_operator.offline.config_files import ConfigFiles, read_config_files
+from addon_operator.plan.base import Base
+from addon_operator.plan.baseline import Baseline
+from addon_operator.plan.cluster import Cluster
+from addon_operator.plan.git import checked_out
+from addon_operator.plan.planner import Planner
+from addon_operator.plan.report import Plan
+from addon_operator.plan.secrets import Secrets
+from addon_operator.settings import OPTIONS, Settings, read_settings, user_cache
+from addon_operator.values.keys import GLOBAL
+from addon_operator.values.overrides import Overrides
+
+NAMESPACE = "addon-operator"
+
+
+@dataclass(frozen=True)
+class PlanRequest:
+    names: Sequence[str]
+    flags: Mapping[str, str | None]  # by field of Settings
+    config_files: Sequence[Path] = ()
+    base: str | None = None
+    show_secrets: bool = False
+    overrides: Overrides = field(default_factory=Overrides)
+
+
+async def make_plan(request: PlanRequest, progress: Callable[[int, int], None]) -> Plan:
+    secrets, settings = Secrets(), _settings(request.flags, {})
+    if not request.show_secrets:
+        logs.mask_with(secrets.masker.json)
+    catalog, files = discover(settings), read_config_files(request.config_files, settings.config_map)
+    if not catalog.modules:
+        raise OperatorError(f"there are no modules in {':'.join(map(str, settings.modules_dirs))}; see --modules-dir")
+    async with AsyncExitStack() as stack:
+        open_baseline = _base if request.base else _cluster
+        baseline, renderer = await open_baseline(stack, request, settings, catalog, files, secrets)
+        planner = Planner(baseline, renderer, secrets, request.overrides)
+        return await planner.plan(request.names, progress, show_secrets=request.show_secrets)
+
+
+def _settings(flags: Mapping[str, str | None], recorded: Mapping[str, str]) -> Settings:
+    """What the operator has recorded counts wherever neither a flag nor a variable is given."""
+    environ = dict(os.environ)
+    for option in OPTIONS.values():
+        if (text := recorded.get(option.flag or option.variables[0])) and not any(map(environ.get, option.variables)):
+            environ[option.variables[0]] = text
+    settings = read_settings(flags, environ)
+    return replace(settings, namespace=settings.namespace or NAMESPACE)
+
+
+async def _renderer(stack: AsyncExitStack, settings: Settings, kubeconfig: Kubeconfig | None) -> Renderer:
+    filters, scratch = Filters(), stack.enter_context(tempfile.TemporaryDirectory(prefix="addon-operator-"))
+    stack.push_async_callback(filters.close)
+    return Renderer(settings, Helm(settings, Path(scratch), kubeconfig), filters, user_cache() / "charts")
+
+
+async def _cluster(
+    stack: AsyncExitStack,
+    request: PlanRequest,
+    settings: Settings,
+    catalog: Catalog,
+    files: ConfigFiles,
+    secrets: Secrets,
+) -> tuple[Baseline, Renderer]:
+    api = await stack.enter_async_context(
+        connect(Connection(settings.kube_config, settings.kube_context, settings.kube_server))
+    )
+    try:
+        saved = await SavedStates(api.single_attempt(15), settings).read()
+        settings = _settings(request.flags, saved[GLOBAL].settings if GLOBAL in saved else {})
+        renderer = await _renderer(stack, settings, api.credentials.kubeconfig)
+        cluster = Cluster(settings, Releases(api, renderer, Records(api, settings)), secrets)
+        await cluster.load(catalog, files, saved)
+    except ApiError as error:
+        raise OperatorError(
+            f"cannot read the namespace {settings.namespace} of {api.credentials.server}: {error}"
+        ) from None
+    return cluster, renderer
+
+
+async def _base(
+    stack: AsyncExitStack,
+    request: PlanRequest,
+    settings: Settings,
+    catalog: Catalog,
+    files: ConfigFiles,
+    secrets: Secrets,
+) -> tuple[Baseline, Renderer]:
+    counterpart = stack.enter_context(checked_out(request.base or ""))
+    old = replace(
+        settings,
+        modules_dirs=tuple(map(counterpart, settings.modules_dirs)),
+        global_hooks_dir=counterpart(settings.global_hooks_dir),
+        modules_dir_is_default=True,  # the change may be what adds them
+        global_hooks_dir_is_default=True,
+    )
+    if old.modules_dirs == settings.modules_dirs:
+        raise OperatorError(
+            "--base: the modules directories lie outside this checkout, so the base has none of its own"
+        )
+    try:
+        old_paths = [path for path in map(counterpart, request.config_files) if path.exists()]
+        before = old, discover(old), read_config_files(old_paths, settings.config_map)
+    except (OperatorError, OSError) as error:
+        raise OperatorError(f"the base {request.base} cannot be read: {describe(error)}") from None
+    renderer = await _renderer(stack, settings, None)
+    return Base(renderer, secrets, before, (settings, catalog, files)), renderer
