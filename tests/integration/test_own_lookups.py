@@ -1,5 +1,7 @@
 """A chart that looks up its own objects, as Grafana's does."""
 
+from tests.harness import crd
+
 TEMPLATE = """\
 {{- define "password" }}
 {{- with lookup "v1" "Secret" .Release.Namespace "admin" }}{{ .data.password }}
@@ -43,3 +45,26 @@ def test_finding_its_own_objects_makes_no_revision_but_a_change_of_them_does(op,
     cluster.patch(f"{op.secrets}/admin", {"stringData": {"password": "set by hand"}})
     assert revisions_after_a_restart() == 2
     assert op.configmap("consumer")["data"] != checksum
+
+
+def test_a_random_hook_and_a_read_of_crds_make_neither_revision_nor_warning(op, tree):
+    template = """\
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: before, annotations: {helm.sh/hook: "pre-install,pre-upgrade"}}
+data:
+  token: "{{ lookup "v1" "Secret" .Release.Namespace "absent" | len }} {{ randAlphaNum 12 }}"
+  crds: "{{ .Files.Glob "crds/*" | len }}"
+  script: |
+    a block that ends the hook
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: settings}
+"""
+    path = tree.module("app", template=template)
+    tree.write(path / "crds/widgets.yaml", crd(f"{op.namespace}.example.com", "v1"))
+    op.start()
+    op.stop()
+    op.start()
+    assert (op.revisions("app"), op.records("warn")) == ([(1, "deployed")], [])

@@ -11,6 +11,7 @@ from addon_operator.documents import jsonio
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.helm.render import manifests
+from addon_operator.helm.render.helm4_newlines import as_helm_3
 from addon_operator.helm.render.inputs import ReleaseKey
 from addon_operator.helm.render.manifests import Manifest
 from addon_operator.helm.render.renderer import off_loop
@@ -185,7 +186,8 @@ class Records:
         text, hooks = release.get("manifest") or "", [hook["manifest"] for hook in release.get("hooks") or ()]
 
         def parse() -> Manifest:
-            return Manifest(text, manifests.objects_in(text), manifests.objects_in("\n---\n".join(hooks)))
+            # Helm stores a hook without the last newline that a render shows.
+            return Manifest(text, manifests.objects_in(text), manifests.objects_in(as_helm_3("\n---\n".join(hooks))))
 
         return await off_loop(len(text), parse)
 

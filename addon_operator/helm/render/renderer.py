@@ -115,7 +115,7 @@ class Renderer:
 
     async def render(self, inputs: Inputs, served: "Served | None", *, debug: bool = False) -> Manifest:
         """The objects of an upgrade. The text leaves out Helm's hooks. With no `served` there is no cluster."""
-        flags = ["--is-upgrade", *(["--debug"] if debug else [])]
+        flags = ["--is-upgrade", "--skip-crds", *(["--debug"] if debug else [])]
         if served and (inputs.calls_lookup or inputs.asks_for_apis):
             # Told of APIs by a flag, helm would add every one that it has ever heard of.
             validate = ["--validate"] if await self.helm.major() < 4 else []
