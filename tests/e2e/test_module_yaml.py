@@ -127,7 +127,10 @@ def test_waiting_and_a_rollback_that_outlives_a_restart(op, tree, cluster):
         generation = cluster.get(path)["metadata"]["generation"]
         cluster.patch(f"{path}/status", {"status": counts | {"observedGeneration": generation}})
 
-    about = {"kind": "Pod", "namespace": op.namespace, "name": "web-5d4f-x2b4c"}
+    pod = {"metadata": {"name": "web-x2b4c", "labels": {"app": "web"}}}
+    pod["spec"] = {"containers": [{"name": "main", "image": "good"}]}
+    made = cluster.create(f"/api/v1/namespaces/{op.namespace}/pods", pod)["metadata"]
+    about = {"kind": "Pod"} | {key: made[key] for key in ("namespace", "name", "uid")}
     event = {"involvedObject": about, "type": "Warning", "reason": "FailedScheduling", "message": "no node fits"}
     cluster.create(f"/api/v1/namespaces/{op.namespace}/events", event | {"metadata": {"name": "e"}})
     op.start(wait=False)

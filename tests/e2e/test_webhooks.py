@@ -267,7 +267,8 @@ def test_own_certificates_the_service_form_and_stale_registrations(op, tree, clu
     service = {"namespace": op.namespace, "name": "addon-operator-webhooks", "port": 443}
     assert re.fullmatch("/[0-9a-f]{32}/validating/a-example-com", client["service"].pop("path"))
     assert client["service"] == service
-    assert base64.b64decode(client["caBundle"]) == files["ca.crt"] and not cluster.get(op.secrets)["items"]
+    assert base64.b64decode(client["caBundle"]) == files["ca.crt"]
+    assert not cluster.get(op.secrets, fieldSelector="type!=addon-operator.io/state")["items"]
     trust = ssl.create_default_context(cadata=files["ca.crt"].decode())
     with trust.wrap_socket(socket.create_connection(("127.0.0.1", port)), server_hostname=host) as connection:
         assert connection.getpeercert()["subjectAltName"] == (("DNS", host),)
