@@ -11,6 +11,7 @@ from addon_operator.errors import InvalidInput
 
 EXTENDERS = ("Static", "DynamicallyEnabled", "KubeConfig", "ScriptEnabled")
 LOG_LEVELS = ("trace", "debug", "info", "warn", "error", "fatal")
+PROFILE_NAME = "[A-Za-z0-9][-A-Za-z0-9_.]*"
 AO, SO = "ADDON_OPERATOR_", "SHELL_OPERATOR_"
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
@@ -93,6 +94,16 @@ def _extenders(text: str) -> tuple[str, ...]:
     return names or EXTENDERS
 
 
+def _profiles(text: str) -> tuple[str, ...]:
+    names = _items(text)
+    for name in names:
+        if not re.fullmatch(PROFILE_NAME, name):
+            raise ValueError(f"{name!r} is not a profile's name; separate names with commas, as in prod,eu")
+        if names.count(name) > 1:
+            raise ValueError(f"{name!r} is repeated")
+    return names
+
+
 def _matching(pattern: str, expected: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
         if not re.fullmatch(pattern, text):
@@ -160,6 +171,8 @@ class Settings:
     global_hooks_dir: Path = _setting(
         "global-hooks-dir", "global-hooks", _path, "Directory of global hooks.",
         f"{AO}GLOBAL_HOOKS_DIR", "GLOBAL_HOOKS_DIR", f"{SO}HOOKS_DIR")
+    profiles: tuple[str, ...] = _setting(
+        "profile", "", _profiles, "Profiles to lay over the static values and module.yaml, such as prod,eu.")
     unnumbered_modules_order: int = _setting(
         "unnumbered-modules-order", "1", _count, "Order of modules without a numeric prefix.",
         f"{AO}UNNUMBERED_MODULES_ORDER", "UNNUMBERED_MODULES_ORDER", "UNNUMBERED_MODULE_ORDER")

@@ -17,7 +17,7 @@ from addon_operator.cli.options import config_files_option, setting_options, set
 @click.option(
     "--namespace", help="The operator's.  [default: addon-operator, or addon-operator-dev with --kube-context]"
 )
-@setting_options("modules_dirs", "global_hooks_dir", "hook_timeout", "log_level")
+@setting_options("modules_dirs", "global_hooks_dir", "profiles", "hook_timeout", "log_level")
 def dev(
     once: bool,
     timeout: float,

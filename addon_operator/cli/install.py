@@ -18,6 +18,7 @@ def _option(flag: str, help: str, **details: Any) -> Callable[[F], F]:
 @click.command()
 @_option("namespace", "Where the operator runs; created if missing.", default="addon-operator")
 @_option("image", "The image with your modules.")
+@_option("profile", "The cluster's profiles, such as prod,eu. An empty text removes them.")
 @_option("replicas", "1 at first. Above 1, they elect a leader.", type=click.IntRange(1, 2**31 - 1), metavar="N")
 @_option(
     "api-server-service-type",
@@ -32,6 +33,7 @@ def _option(flag: str, help: str, **details: Any) -> Callable[[F], F]:
 def install(
     namespace: str,
     image: str | None,
+    profile: str | None,
     replicas: int | None,
     api_server_service_type: str | None,
     api_server_advertise_address: str | None,
@@ -42,8 +44,8 @@ def install(
 ) -> None:
     """Install the operator in a cluster, or update it.
 
-    It gets cluster-admin rights. The image, the replicas and the Service's type stay as they are deployed, unless a
-    flag changes them. An existing ConfigMap is kept, and the rollout is not awaited.
+    It gets cluster-admin rights. The image, the profiles, the replicas and the Service's type stay as they are
+    deployed, unless a flag changes them. An existing ConfigMap is kept, and the rollout is not awaited.
 
     \b
     Example:
@@ -56,6 +58,7 @@ def install(
     from addon_operator.install.manifests import Installation, as_yaml
     from addon_operator.install.status_page import addresses, is_address
     from addon_operator.kube.api import Connection, connect
+    from addon_operator.settings import read_settings
 
     advertised = api_server_advertise_address
     if advertised and not is_address(advertised):
@@ -65,8 +68,11 @@ def install(
     if image is not None and not re.fullmatch(r"[\w\[][\w.:/@+\]-]*", image, re.ASCII):
         raise click.UsageError(f"--image: {image!r} is not an image's name")
 
+    if profile:
+        profile = ",".join(read_settings({"profiles": profile}, {}).profiles)
+
     def with_flags(present: Installation) -> Installation:
-        wanted = present.with_flags(image, replicas, api_server_service_type)
+        wanted = present.with_flags(image, replicas, api_server_service_type, profile)
         if advertised and wanted.service_type != "NodePort":
             raise click.UsageError("--api-server-advertise-address needs --api-server-service-type NodePort")
         return wanted

@@ -13,13 +13,14 @@ from addon_operator.cli.options import config_files_option, setting_options, set
 @output_option("text", "json")
 @click.option("--strict", is_flag=True, help="Exit 1 on warnings too.")
 @config_files_option
-@setting_options("modules_dirs", "global_hooks_dir")
+@setting_options("modules_dirs", "global_hooks_dir", "profiles")
 def lint(
     names: tuple[str, ...], output: str, strict: bool, config_files: tuple[Path, ...], **flags: str | None
 ) -> None:
     """Report every problem that shows without a cluster, and exit 1 on any error.
 
-    With no NAME, check all modules and the global hooks. Hooks are run with --config.
+    With no NAME, check all modules and the global hooks. With no --profile, check the files without any, and then
+    with each profile in turn. Hooks are run with --config.
 
     \b
     Examples:

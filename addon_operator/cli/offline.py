@@ -28,7 +28,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 def _offline_options(command: Command) -> Command:
     for option in (
         socket_option,
-        setting_options("modules_dirs", "global_hooks_dir", "namespace"),
+        setting_options("modules_dirs", "global_hooks_dir", "profiles", "namespace"),
         config_files_option,
         click.option("--offline", is_flag=True, help="Use the files alone, even if an operator is running."),
     ):

@@ -35,7 +35,14 @@ class _Command(click.Command):
 @secrets_option
 @config_files_option
 @setting_options(
-    "modules_dirs", "global_hooks_dir", "namespace", "config_map", *_ABOUT_THE_CLUSTER, "extra_labels", "extenders"
+    "modules_dirs",
+    "global_hooks_dir",
+    "profiles",
+    "namespace",
+    "config_map",
+    *_ABOUT_THE_CLUSTER,
+    "extra_labels",
+    "extenders",
 )
 def plan(
     names: tuple[str, ...],

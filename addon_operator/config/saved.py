@@ -92,6 +92,7 @@ def settings_to_save(settings: Settings) -> dict[str, str]:
     """By their flags or variables, as they would be typed."""
     return {
         "crd-extra-labels": ",".join(f"{key}={value}" for key, value in settings.extra_labels),
+        "profile": ",".join(settings.profiles),
         "crd-filters": ",".join(settings.crd_filters),
         "applied-module-extenders": ",".join(settings.extenders),
         "helm-ignore-release": settings.helm_ignore_release,

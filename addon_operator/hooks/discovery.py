@@ -1,5 +1,6 @@
 """Which files are hooks, what they are called, and the command that runs each."""
 
+import codecs
 import os
 import re
 import stat
@@ -49,7 +50,7 @@ def find_hook_files(root: Path, *, is_global: bool) -> Found:
     for path in _candidates(top, {"lib", "__pycache__"} | (set() if is_global else {"venv"})):
         if problem := _why_not_runnable(path):
             skipped.append(InvalidInput(path, problem))
-        else:
+        elif path.stat().st_mode & 0o111:
             paths.append(path)
     venv = None if is_global else _venv(top)
     names = _global_names(paths, root) if is_global else [path.relative_to(root).as_posix() for path in paths]
@@ -74,13 +75,22 @@ def _candidates(directory: Path, left_out: set[str]) -> Iterator[Path]:
 
 
 def _why_not_runnable(path: Path) -> str | None:
+    """None for a hook, and for a file that does not look like one, such as a licence or a program's source."""
     try:
         mode = path.stat().st_mode
     except OSError as error:
         return f"skipped, as it cannot be opened: {error.strerror}"
     if not stat.S_ISREG(mode):
         return "skipped, as it is not a regular file"
-    if not mode & 0o111:
+    if mode & 0o111:
+        return None
+    head = b"#!"  # what cannot be read may be a hook
+    with suppress(OSError), path.open("rb") as file:
+        head = file.read(2**16)
+    if path.suffix == ".go":
+        return "skipped, as hooks for the Go SDK cannot be run" if b"sdk.RegisterFunc(" in head else None
+    is_script = path.suffix in (".sh", ".bash", ".py") and b"--config" in head
+    if is_script or head.removeprefix(codecs.BOM_UTF8).startswith((b"#!", b"\x7fELF")) or _imports_sdk(path):
         return "skipped, as it is not executable; run chmod +x on it, or move it to lib/ if it is not a hook"
     return None
 

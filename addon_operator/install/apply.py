@@ -8,7 +8,15 @@ from dataclasses import replace
 from addon_operator.config.store import MODULE_CONFIGS
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
-from addon_operator.install.manifests import DEFAULT_IMAGE, FIELD_MANAGER, LABELS, NAME, Installation, manifests
+from addon_operator.install.manifests import (
+    DEFAULT_IMAGE,
+    FIELD_MANAGER,
+    LABELS,
+    NAME,
+    PROFILE_VARIABLE,
+    Installation,
+    manifests,
+)
 from addon_operator.kube.api import APPLY_PATCH, Api, ApiError, Query, Resource
 from addon_operator.kube.discovery import CONFIG_MAPS, PODS, SECRETS
 
@@ -28,6 +36,8 @@ async def deployed(api: Api, namespace: str) -> Installation:
         # `kubectl scale` changes the number alone: an election stays on, and several replicas need one.
         elects = _elects_leader(live) or replicas > 1
         found = replace(found, image=_container(live).get("image", ""), replicas=replicas, elects_leader=elects)
+        variables = {variable["name"]: variable.get("value", "") for variable in _container(live).get("env", ())}
+        found = replace(found, profile=variables.get(PROFILE_VARIABLE, ""))
     return found
 
 

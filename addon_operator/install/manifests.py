@@ -7,6 +7,7 @@ from addon_operator import __version__
 from addon_operator.config.store import AGAINST_PRUNING
 from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json
+from addon_operator.settings import OPTIONS
 
 NAME = "addon-operator"
 WEBHOOK_SERVICE = "addon-operator-webhooks"
@@ -15,6 +16,8 @@ FIELD_MANAGER = "addon-operator-install"
 HTTP_PORT, WEBHOOK_PORT = 9650, 9651
 LABELS = {"app.kubernetes.io/name": NAME}
 CRD_FILE = Path(__file__).with_name("moduleconfigs.yaml")
+
+PROFILE_VARIABLE = OPTIONS["profiles"].variables[0]
 
 _USER = 65532
 _HEADER = f"""\
@@ -30,10 +33,14 @@ class Installation:
     replicas: int = 1
     elects_leader: bool = False
     service_type: str = "ClusterIP"
+    profile: str = ""  # as `--profile` takes it
 
-    def with_flags(self, image: str | None, replicas: int | None, service_type: str | None) -> "Installation":
+    def with_flags(
+        self, image: str | None, replicas: int | None, service_type: str | None, profile: str | None = None
+    ) -> "Installation":
         """A flag that was left out changes nothing."""
         wanted = replace(self, image=image or self.image, service_type=service_type or self.service_type)
+        wanted = wanted if profile is None else replace(wanted, profile=profile)
         return replace(wanted, replicas=replicas, elects_leader=replicas > 1) if replicas else wanted
 
 
@@ -131,6 +138,8 @@ def _container(wanted: Installation) -> Json:
         _from_pod("ADDON_OPERATOR_POD", "metadata.name"),
         {"name": "ADDON_OPERATOR_ADMISSION_SERVER_ENABLED", "value": "true"},
     ]
+    if wanted.profile:
+        env.append({"name": PROFILE_VARIABLE, "value": wanted.profile})
     if wanted.elects_leader:
         env += [
             _from_pod("ADDON_OPERATOR_LISTEN_ADDRESS", "status.podIP"),

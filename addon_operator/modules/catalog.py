@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
 from addon_operator.errors import InvalidInput, InvalidInputs, OperatorError, suggestion
@@ -10,6 +11,7 @@ from addon_operator.modules.files import read_schemas
 from addon_operator.modules.loading import Module, collecting, load_module
 from addon_operator.modules.names import RESERVED_KEYS
 from addon_operator.modules.ordering import in_running_order
+from addon_operator.modules.profiles import ProfileFlag, check_profiles, profile_of
 from addon_operator.modules.static_values import ValuesFile, read_values_file
 from addon_operator.settings import Settings
 from addon_operator.values.keys import ENABLED, GLOBAL, MAINTENANCE
@@ -44,6 +46,8 @@ def discover(settings: Settings) -> Catalog:
     for directory in settings.modules_dirs:
         with collecting(scan.fatal):
             scan.add_directory(directory)
+    if not scan.fatal:
+        check_profiles(settings)
     global_section = scan.global_section()
     modules = scan.modules()
     if scan.fatal:
@@ -57,12 +61,16 @@ class _Scan:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.common: list[ValuesFile] = []
+        self.of_profile: dict[str, list[ValuesFile]] = {profile: [] for profile in settings.profiles}  # as `common`
         self.found: dict[str, tuple[Module, ValuesFile]] = {}  # with the values.yaml of the directory that holds it
         self.fatal: list[InvalidInput] = []
         self.warnings: list[InvalidInput] = []
         self.blockers: list[str] = []
 
     def add_directory(self, directory: Path) -> None:
+        for profile, files in self.of_profile.items():
+            with collecting(self.fatal):
+                files.append(read_values_file(directory, profile))
         if not _exists(directory, "modules", is_default=self.settings.modules_dir_is_default):
             self.blockers.append(f"the modules directory {directory} does not exist")
             self.common.append(ValuesFile(directory / "values.yaml"))
@@ -89,7 +97,7 @@ class _Scan:
 
     def global_section(self) -> Section:
         layers: tuple[Layer, ...] = ()
-        for common in self.common:
+        for common in chain(self.common, *self.of_profile.values()):
             with collecting(self.fatal):
                 self.fatal += common.misspellings(GLOBAL)
                 layers += common.layers(GLOBAL)
@@ -108,7 +116,7 @@ class _Scan:
             if module.name in clashes:
                 module = replace(module, problems=(*module.problems, clashes[module.name]))
             elif module.key not in RESERVED_KEYS:
-                module = self._with_common_values(module, home, keys)
+                module = self._with_profiles(self._with_common_values(module, home, keys), keys)
             modules.append(module)
         return modules
 
@@ -124,6 +132,21 @@ class _Scan:
         section = replace(module.section, static=layers)
         return replace(module, section=section, common_flags=tuple(flags), problems=tuple(problems))
 
+    def _with_profiles(self, module: Module, keys: set[str]) -> Module:
+        """Each profile in turn: its file in every modules directory, and then the module's own."""
+        layers, flags, problems = module.section.static, [], list(module.problems)
+        for position, (profile, shared) in enumerate(self.of_profile.items(), 1):
+            files: dict[int | None, ValuesFile] = dict(enumerate(shared, 1))
+            with collecting(problems):
+                files[None] = read_values_file(module.path, profile)
+            for directory, file in files.items():
+                problems += file.misspellings(module.key, keys) + file.misspellings(module.key + ENABLED, keys)
+                with collecting(self.fatal if directory else problems):
+                    layers += file.layers(module.key)
+                    flags.append(ProfileFlag(profile, position, directory, file.flag(module.key)))
+        section = replace(module.section, static=layers)
+        return replace(module, section=section, profile_flags=tuple(flags), problems=tuple(problems))
+
     def _folders(self, directory: Path) -> Iterator[Path]:
         for name in sorted(os.listdir(directory)):
             path = directory / name
@@ -131,6 +154,8 @@ class _Scan:
                 continue
             if os.path.isdir(path):
                 yield path
+            elif profile_of(name, in_module=False):
+                continue
             elif os.path.exists(path):
                 self.warnings.append(InvalidInput(path, "is ignored, because it is not a directory"))
             else:

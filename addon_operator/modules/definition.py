@@ -1,14 +1,16 @@
-"""Reads module.yaml."""
+"""Reads module.yaml, and the files that profiles lay over it."""
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json, dumps, kind_of
+from addon_operator.documents.merge import merge
 from addon_operator.documents.paths import ABSENT, Steps, dotted, find, with_value
 from addon_operator.documents.text import decode
 from addon_operator.errors import InvalidInput, InvalidInputs, suggestion
@@ -18,7 +20,7 @@ from addon_operator.modules.versions import Constraint
 from addon_operator.settings import parse_duration
 from addon_operator.values.keys import parse_flag
 
-__all__ = ["JSON_SCHEMA", "Definition", "InvalidDefinition", "Requirement", "parse_definition"]
+__all__ = ["JSON_SCHEMA", "Definition", "DefinitionFile", "InvalidDefinition", "Requirement", "parse_definition"]
 
 _T = TypeVar("_T")
 _KINDS = {"object": "a map", "array": "a list", "integer": "an integer", "string": "a string in quotes"}
@@ -29,6 +31,27 @@ class Requirement(NamedTuple):
     name: str
     constraint: Constraint
     optional: bool = False
+
+
+class DefinitionFile(NamedTuple):
+    """module.yaml, or a module-PROFILE.yaml."""
+
+    source: str
+    data: bytes
+    content: dict[str, Json]
+
+    @classmethod
+    def of(cls, data: bytes, source: str) -> "DefinitionFile":
+        return cls(source, data, yamlio.load_map(data, source))
+
+    def problem(self, path: Steps, problem: str) -> InvalidInput:
+        return InvalidInput(self.source, f"{dotted(path)}: {problem}", yamlio.line_of(self.data, path))
+
+
+def holder_of(files: Sequence[DefinitionFile], path: Steps) -> DefinitionFile:
+    """The last file that has the path, or as much of it as any does."""
+    prefixes = (path[:depth] for depth in range(len(path), -1, -1))
+    return next(file for at in prefixes for file in reversed(files) if find(file.content, at) is not ABSENT)
 
 
 @dataclass(frozen=True)
@@ -52,6 +75,7 @@ class Definition:
     drift_ignore: tuple[str, ...] = ()
     confirm_disabling: bool = False
     digest: str = ""  # of the content, so a comment or another layout does not change it
+    files: tuple[DefinitionFile, ...] = field(default=(), compare=False, repr=False)  # module.yaml comes first
 
 
 class InvalidDefinition(InvalidInputs):
@@ -62,9 +86,9 @@ class InvalidDefinition(InvalidInputs):
         self.identity = identity
 
 
-def parse_definition(data: bytes, source: str) -> Definition:
-    """Raises InvalidInput with every problem in the file."""
-    reader = _Reader(data, source)
+def parse_definition(data: bytes, source: str, of_profiles: Sequence[DefinitionFile] = ()) -> Definition:
+    """The profiles' files are merged over module.yaml in turn. Raises InvalidInput with every problem in the result."""
+    reader = _Reader((DefinitionFile.of(data, source), *of_profiles))
     content = reader.valid_content()
     release, chart = content.get("release", {}), content.get("chart", {})
     kubernetes = reader.parsed(content, ("requirements", "kubernetes"), Constraint)
@@ -76,9 +100,11 @@ def parse_definition(data: bytes, source: str) -> Definition:
         namespace=content.get("namespace"),
         critical=content.get("critical", False),
         values_key=reader.parsed(content, ("valuesKey",), _values_key),
+        files=reader.files,
     )
     # Copying the prefix of 040-dns would otherwise give the weight 32.
-    if re.search(r"^weight: *0+[1-7][0-7]+\b", decode(data, source), re.MULTILINE):
+    weighed = holder_of(reader.files, ("weight",))
+    if re.search(r"^weight: *0+[1-7][0-7]+\b", decode(weighed.data, weighed.source), re.MULTILINE):
         reader.report(("weight",), "YAML reads a number with a leading zero as octal; leave the zero out")
     if reader.problems:
         raise InvalidDefinition(sorted(reader.problems, key=lambda error: error.line or 0), identity)
@@ -102,20 +128,32 @@ def parse_definition(data: bytes, source: str) -> Definition:
 
 
 class _Reader:
-    """Gathers the problems of one file, each with its line."""
+    """Gathers the problems, each with its file and line."""
 
-    def __init__(self, data: bytes, source: str) -> None:
-        self.data, self.source = data, source
+    def __init__(self, files: tuple[DefinitionFile, ...]) -> None:
+        self.files = files
         self.problems: list[InvalidInput] = []
 
     def report(self, path: Steps, problem: str) -> None:
-        self.problems.append(InvalidInput(self.source, f"{dotted(path)}: {problem}", yamlio.line_of(self.data, path)))
+        self.problems.append(holder_of(self.files, path).problem(path, problem))
+
+    def _merged(self) -> Json:
+        """A module is the same one under every profile, or its config values and its release would lose it."""
+        plain, *of_profiles = self.files
+        fixed = {key: plain.content.get(key) for key in ("name", "valuesKey")}
+        self.problems += [
+            file.problem((key,), "a profile cannot change it; set it in module.yaml")
+            for file in of_profiles
+            for key, value in fixed.items()
+            if file.content.get(key, value) != value
+        ]
+        return reduce(merge, (file.content for file in self.files)) | fixed
 
     def valid_content(self) -> Json:
         """Reports what JSON_SCHEMA refuses, and leaves it out."""
         from jsonschema import Draft4Validator  # slow to import, and many modules have no module.yaml
 
-        content = _tidied(yamlio.load_map(self.data, self.source), JSON_SCHEMA)
+        content = _tidied(self._merged(), JSON_SCHEMA)
         problems: dict[Steps, str] = {}
         for error in Draft4Validator(JSON_SCHEMA).iter_errors(content):
             problems |= _explained(error)

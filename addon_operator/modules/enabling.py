@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from addon_operator.modules.catalog import Module
-from addon_operator.modules.flags import Flags, Memory, flags_of, is_told_to_go, title
+from addon_operator.modules.flags import Flags, Memory, file_of, flags_of, is_told_to_go, title
 from addon_operator.modules.names import values_key
 from addon_operator.values.config_layers import SectionConfig
 from addon_operator.values.dynamic import Result
@@ -109,8 +109,9 @@ def _not_enabled(candidate: Candidate, flags: Flags) -> Enablement:
         way_on = f'to bring it back, set {flag}: "true" in {where}; to uninstall it, set {flag}: "false" there'
         held = Memory(memory.enabled_by, flags.config_falses)
         return Enablement(EnabledState.ENABLED, f"held as it is, since {cause}; {way_on}", memory=held)
-    places = {"Static": "in values.yaml", "DynamicallyEnabled": "by a global hook", "KubeConfig": "in config values"}
-    reason = f"{flag} is set to false {places[said.extender]}" if said else f"{flag} is not set"
+    places = {"DynamicallyEnabled": "by a global hook", "KubeConfig": "in config values"}
+    place = said and (places.get(said.extender) or f"in {file_of(said)}")
+    reason = f"{flag} is set to false {place}" if said else f"{flag} is not set"
     return Enablement(EnabledState.DISABLED, reason, explicit=said is not None and said.extender == "KubeConfig")
 
 

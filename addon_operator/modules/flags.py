@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from addon_operator.documents.paths import ABSENT
 from addon_operator.modules.loading import Module
+from addon_operator.modules.profiles import ProfileFlag
 from addon_operator.values.dynamic import Result
 from addon_operator.values.sections import CONFIG_MAP, MODULE_CONFIG, SECRET
 
 # The names of sources are saved in users' clusters. They hold no path, so that they outlast a change of image.
 OWN_FILE = "the module's values.yaml"
 _COMMON_FILE = "values.yaml of modules directory "
+_OF_PROFILE = ", as profile "
 _HOOK = "global hook "
 _CONFIG_SOURCES = (CONFIG_MAP, MODULE_CONFIG, SECRET)
 
@@ -51,6 +53,8 @@ def flags_of(
 ) -> Flags:
     """Without `own`, the flag in the module's own values.yaml is left out."""
     static = [(f"{_COMMON_FILE}{number}", flag) for number, flag in enumerate(module.common_flags, 1)]
+    static.append((OWN_FILE, module.own_flag if own else None))
+    static += [(_source_of(flag), flag.value) for flag in module.profile_flags]
     by_hook = Flag("DynamicallyEnabled", _HOOK, None)
     if dynamic:
         is_withdrawn = dynamic.value is ABSENT
@@ -58,7 +62,7 @@ def flags_of(
             by_hook.extender, _HOOK + dynamic.setter.hook, None if is_withdrawn else dynamic.value, is_withdrawn
         )
     by_extender = {
-        "Static": [Flag("Static", *said) for said in (*static, (OWN_FILE, module.own_flag if own else None))],
+        "Static": [Flag("Static", *said) for said in static],
         "DynamicallyEnabled": [by_hook],
         "KubeConfig": [Flag("KubeConfig", source, config.get(source)) for source in _CONFIG_SOURCES],
     }
@@ -74,6 +78,11 @@ def flags_of(
     return Flags(flags, last_word, ask_script)
 
 
+def _source_of(flag: ProfileFlag) -> str:
+    plain = f"{_COMMON_FILE}{flag.directory}" if flag.directory else OWN_FILE
+    return plain.replace("values.yaml", f"values-{flag.profile}.yaml") + f"{_OF_PROFILE}{flag.position}"
+
+
 def is_told_to_go(flags: Flags, memory: Memory) -> bool:
     """For a module that the flags do not enable: whether a source says so, and has not just fallen silent."""
     if any(flag.withdrawn and flag.source == memory.enabled_by for flag in flags.all):
@@ -86,17 +95,30 @@ def is_told_to_go(flags: Flags, memory: Memory) -> bool:
 
 
 def _at_least_as_strong(flags: Sequence[Flag], source: str) -> Sequence[Flag]:
-    """All hooks are equally strong. A modules directory that is no longer listed may have been the last."""
+    """All hooks are equally strong. A modules directory that is no longer listed may have been the last.
+
+    A profile that takes another's place in `--profile` speaks for it. One that is merely left out has fallen silent.
+    """
     names = [_HOOK if flag.source.startswith(_HOOK) else flag.source for flag in flags]
     name = _HOOK if source.startswith(_HOOK) else source
     for place in (name, OWN_FILE if name.startswith(_COMMON_FILE) else name):
         if place in names:
             return flags[names.index(place) :]
+    position = name.partition(_OF_PROFILE)[2]
+    for index, other in enumerate(names):
+        if position and other.partition(_OF_PROFILE)[2] == position:
+            return flags[index:]
     return [flag for flag in flags if flag.extender == "KubeConfig"]
+
+
+def file_of(flag: Flag) -> str:
+    """The name of the file that holds a static flag."""
+    return flag.source.removeprefix("the module's ").partition(" ")[0].rstrip(",")
 
 
 def title(source: str) -> str:
     """For messages."""
-    if source == f"{_COMMON_FILE}1":
-        return "the modules directory's values.yaml"
-    return source if source == OWN_FILE else f"the {source}"
+    source = source.partition(_OF_PROFILE)[0]
+    if (file := source.removesuffix(" of modules directory 1")) != source:
+        return f"the modules directory's {file}"
+    return source if source.startswith("the ") else f"the {source}"

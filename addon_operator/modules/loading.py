@@ -1,18 +1,18 @@
 """One module, as its directory describes it. A fault in its own files makes it invalid, and stops nothing else."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from addon_operator.documents import yamlio
-from addon_operator.documents.paths import Steps, dotted
+from addon_operator.documents.paths import Steps
 from addon_operator.errors import InvalidInput, each_problem
 from addon_operator.modules.charts import FoundChart, own_chart, third_party_chart
-from addon_operator.modules.definition import Definition, InvalidDefinition, parse_definition
-from addon_operator.modules.files import read, read_optional, read_schemas
+from addon_operator.modules.definition import Definition, DefinitionFile, InvalidDefinition, holder_of, parse_definition
+from addon_operator.modules.files import read_optional, read_schemas
 from addon_operator.modules.names import check_name, split_folder, values_key
+from addon_operator.modules.profiles import ProfileFlag
 from addon_operator.modules.revisions import Revision
 from addon_operator.modules.static_values import ValuesFile, read_values_file
 from addon_operator.settings import Settings
@@ -34,6 +34,7 @@ class Module:
     section: Section = field(default_factory=lambda: Section(""))
     common_flags: tuple[bool | None, ...] = ()  # one for each modules directory
     own_flag: bool | None = None
+    profile_flags: tuple[ProfileFlag, ...] = ()  # weakest first
     script: Path | None = None
     chart: Path | None = None  # a directory or a .tgz
     version: str | None = None
@@ -44,8 +45,8 @@ class Module:
     gone: bool = False  # it has no files, and stands for what an earlier module of its name has left
 
     def definition_problem(self, path: Steps, problem: str) -> InvalidInput:
-        """An error about a key of module.yaml, with its line."""
-        return _definition_problem(self.path, path, problem)
+        """An error about a key of module.yaml, with the file and the line that set it."""
+        return _definition_problem(self.path, self.definition, path, problem)
 
 
 def load_module(directory: Path, settings: Settings) -> tuple[Module, list[InvalidInput]]:
@@ -56,8 +57,7 @@ def load_module(directory: Path, settings: Settings) -> tuple[Module, list[Inval
 
     definition = Definition()
     try:
-        if data := read_optional(path / "module.yaml"):
-            definition = parse_definition(data, str(path / "module.yaml"))
+        definition = _read_definition(path, settings.profiles)
     except InvalidInput as error:
         definition = error.identity if isinstance(error, InvalidDefinition) else definition
         problems += each_problem(error)
@@ -83,7 +83,7 @@ def load_module(directory: Path, settings: Settings) -> tuple[Module, list[Inval
 
     # Helm reads the other keys of this file. One that is the module's own name is common there, as a subchart's.
     problems += values.misspellings(key, exempt={name, *chart.subcharts}) + values.misspellings(key + ENABLED)
-    warnings = list(_ignored_files(path))
+    warnings = list(_ignored_files(path, settings.profiles))
     if key not in values.content and name in values.content and name not in chart.subcharts:
         warnings.append(InvalidInput(values.path, f"only Helm sees the key {name}; the module's section is {key}"))
 
@@ -121,20 +121,25 @@ def collecting(problems: list[InvalidInput]) -> Iterator[None]:
         problems.append(InvalidInput(error.filename, f"cannot be read: {error.strerror}"))
 
 
+def _read_definition(module: Path, profiles: Sequence[str]) -> Definition:
+    plain, others = module / "module.yaml", [module / f"module-{profile}.yaml" for profile in profiles]
+    data = read_optional(plain)
+    of_profiles = [DefinitionFile.of(text, str(file)) for file in others if (text := read_optional(file))]
+    return parse_definition(data or b"", str(plain), of_profiles) if data or of_profiles else Definition()
+
+
 def _chart(path: Path, definition: Definition) -> FoundChart:
     if definition.chart_path is None:
         return own_chart(path)
     try:
         return third_party_chart(path, definition.chart_path)
     except ValueError as error:
-        raise _definition_problem(path, ("chart", "path"), str(error)) from None
+        raise _definition_problem(path, definition, ("chart", "path"), str(error)) from None
 
 
-def _definition_problem(module: Path, path: Steps, problem: str) -> InvalidInput:
-    line = None
-    with suppress(InvalidInput):
-        line = yamlio.line_of(read(module / "module.yaml"), path)
-    return InvalidInput(module / "module.yaml", f"{dotted(path)}: {problem}", line)
+def _definition_problem(module: Path, definition: Definition, path: Steps, problem: str) -> InvalidInput:
+    files = definition.files or [DefinitionFile(str(module / "module.yaml"), b"", {})]
+    return holder_of(files, path).problem(path, problem)
 
 
 def _is_executable(file: Path) -> bool:
@@ -142,10 +147,10 @@ def _is_executable(file: Path) -> bool:
     return os.path.isfile(file) and bool(file.stat().st_mode & 0o111)
 
 
-def _ignored_files(path: Path) -> Iterator[InvalidInput]:
+def _ignored_files(path: Path, profiles: Sequence[str]) -> Iterator[InvalidInput]:
     script = path / "enabled"
     if os.path.lexists(script) and not _is_executable(script):
         yield InvalidInput(script, "is ignored, because it is not an executable file; run chmod +x on it")
-    for stem in _YAML_FILES:
+    for stem in (*_YAML_FILES, *(f"{file}-{profile}" for profile in profiles for file in ("values", "module"))):
         if os.path.exists(f"{path}/{stem}.yml") and not os.path.exists(f"{path}/{stem}.yaml"):
             yield InvalidInput(f"{path}/{stem}.yml", "is ignored; rename it to end in .yaml")

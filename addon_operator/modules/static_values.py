@@ -1,4 +1,4 @@
-"""A values.yaml, of a modules directory or of one module: the sections and flags in it."""
+"""A values.yaml or a profile's values file, of a modules directory or of one module: the sections and flags in it."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -53,8 +53,8 @@ class ValuesFile:
         return InvalidInput(self.path, f"{key}: {problem}", yamlio.line_of(self.data, [key]))
 
 
-def read_values_file(directory: Path, *, required: bool) -> ValuesFile:
-    path = directory / "values.yaml"
+def read_values_file(directory: Path, profile: str = "", *, required: bool = False) -> ValuesFile:
+    path = directory / (f"values-{profile}.yaml" if profile else "values.yaml")
     data = read_optional(path)
     if data is None and required:
         raise InvalidInput(path, "is missing, and --strict-check-values-mode-enabled requires it")

@@ -18,6 +18,7 @@ from addon_operator.helm.render.renderer import Renderer
 from addon_operator.kube.api import ApiError, Connection, connect
 from addon_operator.kube.kubeconfig import Kubeconfig
 from addon_operator.modules.catalog import Catalog, discover
+from addon_operator.modules.profiles import known_profiles
 from addon_operator.offline.config_files import ConfigFiles, read_config_files
 from addon_operator.plan.base import Base
 from addon_operator.plan.baseline import Baseline
@@ -86,7 +87,9 @@ async def _cluster(
     )
     try:
         saved = await SavedStates(api.single_attempt(15), settings).read()
-        settings = _settings(request.flags, saved[GLOBAL].settings if GLOBAL in saved else {})
+        given, settings = settings, _settings(request.flags, saved[GLOBAL].settings if GLOBAL in saved else {})
+        if settings.profiles != given.profiles:
+            catalog = _with_recorded_profiles(settings)
         renderer = await _renderer(stack, settings, api.credentials.kubeconfig)
         cluster = Cluster(settings, Releases(api, renderer, Records(api, settings)), secrets)
         await cluster.load(catalog, files, saved)
@@ -95,6 +98,15 @@ async def _cluster(
             f"cannot read the namespace {settings.namespace} of {api.credentials.server}: {error}"
         ) from None
     return cluster, renderer
+
+
+def _with_recorded_profiles(settings: Settings) -> Catalog:
+    try:
+        return discover(settings)
+    except OperatorError as error:
+        raise OperatorError(
+            f"the cluster's operator runs with --profile {','.join(settings.profiles)}: {error}"
+        ) from None
 
 
 async def _base(
@@ -117,6 +129,8 @@ async def _base(
         raise OperatorError(
             "--base: the modules directories lie outside this checkout, so the base has none of its own"
         )
+    known = known_profiles(old.modules_dirs)  # the change may be what adds a profile, too
+    old = replace(old, profiles=tuple(profile for profile in settings.profiles if profile in known))
     try:
         old_paths = [path for path in map(counterpart, request.config_files) if path.exists()]
         before = old, discover(old), read_config_files(old_paths, settings.config_map)

@@ -39,13 +39,13 @@ T = TypeVar("T")
 class Addon:
     """Whatever would fail in the operator raises OperatorError here, with the same message."""
 
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Path, *, profile: str | None = None) -> None:
         self.path = Path(path).absolute()
         self.objects: list[Json] = []
         """What the cluster holds. Changing this list runs no hook; `apply` and `delete` do."""
         self.programs: dict[str, str] = {}
         """Shell scripts that stand in for commands that hooks call, by name."""
-        self._settings, self._state = load_subject(self.path)
+        self._settings, self._state = load_subject(self.path, profile)
         self._key = self._state.store.sections[self._state.name].key
         self.enabled_modules = list(self._state.store.enabled)
         """At first this module and those that values.yaml files enable."""

@@ -1,4 +1,4 @@
-"""The fixtures. Until a test uses one, the plugin imports nothing else and does nothing."""
+"""The fixtures. Until a test uses one, the plugin imports nothing else, and only adds its option."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -11,13 +11,21 @@ if TYPE_CHECKING:
     from addon_operator.testing.addon import Addon
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    # Not `--profile`: pytest does not start if two plugins have the same option, and pytest-profiling has that one.
+    parser.addoption("--addon-profile", help="Load addon-operator modules with these profiles, such as prod,eu.")
+
+
 @pytest.fixture
-def load_addon() -> Iterator[Callable[[str | Path], "Addon"]]:
-    """A function that loads the addon-operator module, or the global hooks, in a directory."""
+def load_addon(request: pytest.FixtureRequest) -> Iterator[Callable[..., "Addon"]]:
+    """A function that loads the addon-operator module, or the global hooks, in a directory. It takes `profile=`."""
     from addon_operator.testing.addon import Addon
 
+    def load(path: str | Path, *, profile: str | None = request.config.getoption("--addon-profile")) -> Addon:
+        return loaded.enter_context(Addon(path, profile=profile))
+
     with ExitStack() as loaded:
-        yield lambda path: loaded.enter_context(Addon(path))
+        yield load
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from addon_operator.values.config_layers import Sources
 _PARTS = ("hooks", "templates", "Chart.yaml", "module.yaml", "enabled")
 
 
-def load_subject(path: Path) -> tuple[Settings, OfflineValues]:
-    settings, is_global = _settings_for(path)
+def load_subject(path: Path, profile: str | None) -> tuple[Settings, OfflineValues]:
+    settings, is_global = _settings_for(path, profile)
     catalog = discover(settings)
     module = next((module for module in catalog.modules if module.path == path.resolve()), None)
     if module is None and not is_global:
@@ -24,11 +24,11 @@ def load_subject(path: Path) -> tuple[Settings, OfflineValues]:
     return settings, OfflineValues(settings, catalog, module, Sources())
 
 
-def _settings_for(path: Path) -> tuple[Settings, bool]:
+def _settings_for(path: Path, profile: str | None) -> tuple[Settings, bool]:
     """The environment's settings, with `modules` and `global-hooks` looked for around `path`; and if it is global."""
     if not path.is_dir():
         raise OperatorError(f"{path} is not a directory")
-    settings = read_settings({}, os.environ)
+    settings = read_settings({"profiles": profile}, os.environ)
     if path.name == "global-hooks" or path.resolve() == settings.global_hooks_dir.resolve():
         modules = (path.parent / "modules",) if settings.modules_dir_is_default else settings.modules_dirs
         return replace(settings, global_hooks_dir=path, modules_dirs=modules), True

@@ -47,14 +47,19 @@ def test_a_second_run_changes_nothing_and_keeps_what_the_user_set(op, cluster):
 
 
 def test_a_flag_that_is_left_out_keeps_what_is_deployed(op, cluster):
-    op.ask("install", "--image=example/addons:1", "--replicas=3", TYPE, "NodePort")
+    op.ask("install", "--image=example/addons:1", "--replicas=3", TYPE, "NodePort", "--profile=prod, eu")
     expected, exposed = cluster.get(deployment(op))["spec"], cluster.get(service(op))["spec"]
+    assert {"name": "ADDON_OPERATOR_PROFILE", "value": "prod,eu"} in expected["template"]["spec"]["containers"][0][
+        "env"
+    ]
     op.ask("install", "--image=example/addons:2")
     expected["template"]["spec"]["containers"][0]["image"] = "example/addons:2"
     assert (cluster.get(deployment(op))["spec"], cluster.get(service(op))["spec"]) == (expected, exposed)
     cluster.patch(deployment(op), {"spec": {"replicas": 0}})
     assert "scaled to 0, and stays so" in op.ask("install")
     assert cluster.get(deployment(op))["spec"] == expected | {"replicas": 0}
+    op.ask("install", "--profile=")
+    assert "PROFILE" not in str(cluster.get(deployment(op))["spec"])
 
 
 def test_replicas_that_were_scaled_up_by_hand_get_an_election(op, cluster):

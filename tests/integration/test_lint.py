@@ -82,7 +82,6 @@ def test_every_problem_at_once(problems):
         "hooks/plain.sh:": "error: skipped, as it is not executable",
         "hooks/crlf.sh:1": "CRLF",
         "hooks/crash.py:3": "NameError",
-        "hooks/table.csv:": "warning: skipped",
         "crds/bad.yaml:": "not a CRD",
         "templates/one.yaml:2": "nosuch",
         "templates/two.yaml:": "YAML parse error",
@@ -163,3 +162,71 @@ def test_without_helm_the_rest_is_still_checked(problems, monkeypatch, tmp_path)
 def test_the_bundled_examples_are_clean(monkeypatch):
     monkeypatch.chdir(Path(__file__).parents[2])
     assert CliRunner().invoke(lint, ["--strict"]).stdout == "0 errors and 0 warnings in 5 modules\n"
+
+
+def test_each_profile_is_checked_unless_one_is_named(problems):
+    files = {
+        f"{APP}/templates/a.yaml": '{{ if .Values.app.bad }}{{ fail "bad" }}{{ end }}',
+        f"{APP}/values-prod.yaml": "app: {bad: true}",
+        f"{APP}/module-stage.yaml": "name: other",
+        "modules/values-dev.yaml": "app: {bad: false}",
+    }
+    found = problems(files)
+    assert found.keys() == {"templates/a.yaml:1", "module-stage.yaml:1"}
+    assert found["templates/a.yaml:1"].endswith("bad (with --profile prod)")
+    assert problems({}, "--profile", "prod,dev") == {}
+
+
+def test_config_values_are_checked_for_a_module_without_a_chart_too(problems):
+    files = {f"{APP}/openapi/config-values.yaml": "properties: {size: {type: integer}}"}
+    config = "{kind: ConfigMap, data: {%s}}"
+    found = problems(files | {"config.yaml": config % "app: 'size: big'"}, "--config-map-file", "config.yaml")
+    assert "error: ConfigMap: app.size: expected an integer" in found["config.yaml:"]
+    found = problems({"config.yaml": config % "nobodyEnabled: 'true'"}, "--config-map-file", "config.yaml")
+    assert found["config.yaml:"].startswith("warning: ConfigMap key nobodyEnabled: is ignored")
+
+
+def test_whatever_nothing_reads_gets_a_warning(problems):
+    chart = "{apiVersion: v2, name: c, version: 1.0.0}"
+    unread = {
+        f"{APP}/values.yaml": "app: {}\nreplicaCount: 2",
+        f"{APP}/values-prod.yaml": "global: {a: 1}",
+        f"{APP}/values-eu.yml": "",
+        f"{APP}/Chart.yaml": chart,
+        f"{APP}/vendor/forgotten/Chart.yaml": chart,
+        f"{APP}/hook/a.sh": hook(onStartup=1),
+        f"{APP}/startup.sh": hook(onStartup=1),
+        f"{APP}/enabled.sh": "#!/bin/sh",
+        f"{APP}/deployment.yaml": "apiVersion: v1\nkind: Pod",
+        f"{APP}/openapi/config_values.yaml": "",
+        f"{APP}/crds/widget.yml": "",
+        f"{APP}/hooks/old.go": "var _ = sdk.RegisterFunc(config, run)",
+        "modules/020-own/values.yaml": "appEnabled: true\nmetricsEnabled: true\nsize: 1",
+        "more/values.yaml": "appEnabled: true\napp: {a: 1}",
+        "more/values-prod.yaml": "app: {a: 1}\nnobody: {}",
+    }
+    read = {
+        f"{APP}/module.yaml": "chart: {path: vendor/old}",
+        f"{APP}/module-prod.yaml": "chart: {path: vendor/new}",
+        "modules/020-own/templates/a.yaml": MAP % "{{ .Values.metricsEnabled }}",
+        **{f"{APP}/vendor/{name}/Chart.yaml": chart for name in ("old", "new")},
+        **{f"{APP}/hooks/{name}": "text" for name in ("LICENSE", "main.go", "go.mod", "__init__.py", "common.sh")},
+    }
+    found = problems(unread | read, "--modules-dir", "modules:more")
+    assert all(message.startswith("warning") and "chmod" not in message for message in found.values())
+    assert found.keys() == {
+        *("values.yaml:2", "values-prod.yaml:1", "values-eu.yml:", "Chart.yaml:", "vendor/forgotten:", "hook:"),
+        *("startup.sh:", "enabled.sh:", "deployment.yaml:", "openapi/config_values.yaml:", "crds/widget.yml:"),
+        *("hooks/old.go:", "modules/020-own/values.yaml:1", "more/values.yaml:2", "more/values-prod.yaml:2"),
+    }
+
+
+def test_required_values_are_filled_from_x_examples(problems):
+    schema = """
+        x-required-for-helm: [host, tls]
+        properties:
+          host: {type: string, x-examples: [a.example, b.example]}
+          tls: {required: [mode], x-examples: [{mode: strict}], properties: {mode: {type: string}}}
+    """
+    check = '{{ if ne (print .Values.app.host .Values.app.tls.mode) "a.examplestrict" }}{{ fail "no" }}{{ end }}'
+    assert problems({f"{APP}/openapi/values.yaml": schema, f"{APP}/templates/a.yaml": check}) == {}

@@ -210,6 +210,21 @@ def test_a_hook_written_for_the_image_finds_the_shell_framework(app, load_addon,
     assert load_addon(app).start().metric("onStartup") == 1
 
 
+def test_a_profile_comes_from_the_option_or_from_the_test(tmp_path):
+    for file, size in {"values": 1, "values-stage": 2, "values-prod": 3}.items():
+        write(tmp_path / f"modules/app/{file}.yaml", f"app: {{size: {size}}}")
+    write(tmp_path / "modules/app/module.yaml", "")
+    test = """
+        def test_sizes(addon, load_addon):
+            loaded = addon, load_addon(addon.path, profile="prod"), load_addon(addon.path, profile="")
+            assert [one.values["app"]["size"] for one in loaded] == [2, 3, 1]
+    """
+    write(tmp_path / "modules/app/tests/test_app.py", test)
+    command = [sys.executable, "-m", "pytest", "-q", "--addon-profile", "stage"]
+    done = subprocess.run(command, cwd=tmp_path, env={"PATH": os.environ["PATH"]}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
 def test_an_unrelated_run_imports_only_the_fixtures(tmp_path):
     test = """
         import sys

@@ -18,6 +18,7 @@ from addon_operator.authoring.dev.operator_process import OperatorProcess
 from addon_operator.authoring.dev.workspace import Workspace
 from addon_operator.errors import OperatorError
 from addon_operator.modules.catalog import discover
+from addon_operator.modules.profiles import check_profiles
 from addon_operator.offline.config_files import read_config_files
 from addon_operator.settings import Settings
 
@@ -39,6 +40,7 @@ def run(request: Request) -> int:
     """Returns the exit code."""
     settings = request.settings
     config = read_config_files(request.config_files, settings.config_map)
+    check_profiles(settings)
     if request.once and not discover(settings).modules and not settings.global_hooks_dir.is_dir():
         places = ":".join(map(str, settings.modules_dirs))
         raise OperatorError(f"there are no modules in {places}; `addon-operator module create NAME` makes one")

@@ -27,7 +27,7 @@ _LONGEST_SOCKET_PATH = 100
 _INHERITED = {
     *("modules_dirs", "global_hooks_dir", "unnumbered_modules_order", "strict_values", "extenders", "hook_timeout"),
     *("config_map", "metrics_prefix", "extra_labels", "crd_filters", "helm_history_max", "helm_timeout"),
-    *("helm_concurrency", "log_level", "log_proxy_hook_json", "keep_tmp_files", "debug_kubernetes_api"),
+    *("profiles", "helm_concurrency", "log_level", "log_proxy_hook_json", "keep_tmp_files", "debug_kubernetes_api"),
 }
 
 

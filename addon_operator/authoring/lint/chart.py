@@ -120,7 +120,9 @@ def _with_examples(value: Json, schema: Schema, depth: int = 0) -> Json:
         return value
     properties = schema.get("properties", {})
     required = [*schema.get("required", ()), *schema.get("x-required-for-helm", ())]
-    filled = {key: _example(properties.get(key, {})) for key in required} | value
+    whole = _example(schema)  # an example of the whole map may have the key
+    examples = whole if isinstance(whole, dict) else {}
+    filled = {key: examples.get(key, _example(properties.get(key, {}))) for key in required} | value
     return {key: _with_examples(item, properties.get(key, {}), depth + 1) for key, item in filled.items()}
 
 

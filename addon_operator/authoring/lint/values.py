@@ -9,10 +9,9 @@ from addon_operator.authoring.lint.findings import Finding
 from addon_operator.documents import yamlio
 from addon_operator.documents.paths import ABSENT, dotted, find
 from addon_operator.documents.text import decode
-from addon_operator.errors import InvalidInput, suggestion
+from addon_operator.errors import InvalidInput
 from addon_operator.modules.catalog import Module
-from addon_operator.modules.static_values import read_values_file
-from addon_operator.values.keys import ENABLED, GLOBAL
+from addon_operator.values.keys import GLOBAL
 from addon_operator.values.sections import Section
 
 _NOT_CODE = {"venv", "__pycache__"}
@@ -32,22 +31,6 @@ def lint_static_values(section: Section) -> Iterator[Finding]:
         if holder in section.static:
             line = yamlio.line_of(Path(file).read_bytes(), (section.key, *path))
         yield Finding("error", file, line, f"{dotted((section.key, *path))}: {problem}")
-
-
-def lint_keys(directory: Path, keys: Sequence[str], *, is_common: bool) -> Iterator[Finding]:
-    """Top-level keys of a values.yaml that nothing reads. In a module's file Helm does, so only near misses count."""
-    with suppress(InvalidInput):  # discovery has reported it
-        file = read_values_file(directory, required=False)
-        known = [*keys, *(key + ENABLED for key in keys), GLOBAL]
-        for written in [key for key in file.content if key not in known]:
-            ending = ENABLED if written.endswith(ENABLED) else ""
-            absent = [key for key in (*keys, GLOBAL) if key + ending not in file.content]
-            # A flag whose ending is misspelt does not look like one.
-            absent += [key + ENABLED for key in keys if not ending and key + ENABLED not in file.content]
-            near = suggestion(written.removesuffix(ending), absent, ending)
-            if near or is_common:
-                line = yamlio.line_of(file.data, [written])
-                yield Finding("warning", str(file.path), line, f"{written}: no module has this key{near}")
 
 
 def lint_public(module: Module, modules: Sequence[Module]) -> Iterator[Finding]:

@@ -15,6 +15,7 @@ from addon_operator.errors import InvalidInput
 from addon_operator.helm.chart.ignore import Ignore
 from addon_operator.modules.catalog import Module
 from addon_operator.modules.charts import SIZE_LIMIT, unpack
+from addon_operator.modules.profiles import profile_of
 
 _NOT_IN_BARE_CHARTS = {"crds", "docs", "hooks", "images", "lib"}
 
@@ -97,6 +98,8 @@ def read_module_chart(module: Module) -> Chart:
         chart = chart.with_files(
             {"Chart.yaml": jsonio.dumps({"apiVersion": "v2", "name": module.name, "version": "0.2.0"})}
         )
+    if not chart.mentions(rb"\.Files", rb"""["`](?:values|module)-"""):  # a chart may have its own use for such names
+        chart = Chart(chart.source, {n: data for n, data in chart.files.items() if not profile_of(n, in_module=True)})
     if "values.yaml" not in chart.files:
         return chart
     # With the section left in, a key that a hook removed would come back as the chart's default.

@@ -22,6 +22,7 @@ from addon_operator.helm.render.inputs import Inputs, ReleaseKey
 from addon_operator.helm.render.manifests import Manifest
 from addon_operator.helm.render.transform import Transform
 from addon_operator.modules.catalog import Module
+from addon_operator.modules.definition import holder_of
 from addon_operator.settings import Settings
 
 if TYPE_CHECKING:  # the client takes longer to import than an offline render takes to run
@@ -76,13 +77,13 @@ class Renderer:
         return Inputs(release, module, chart, await self._mapped(module, values), self.transform, secrets)
 
     async def _mapped(self, module: Module, values: Mapping[str, Json]) -> dict[str, Json]:
-        source, mapping = module.path / "module.yaml", module.definition.chart_values
+        mapping = module.definition.chart_values
         if mapping is None and module.definition.chart_path is None:
             return dict(values)
         if mapping is None:
             own: dict[str, Json] = values[module.key]
             return own | {"global": values["global"] | (own.get("global") or {})}
-        failure = InvalidInput
+        failure, source = InvalidInput, holder_of(module.definition.files, ("chart", "values")).source
         try:
             await self._filters.check(mapping)
             failure = MappingFailed

@@ -1,6 +1,7 @@
 """Reads OpenAPI schema files: checks each keyword's form and expands `$ref`.
 
-The result holds only keywords that have an effect. A recursive definition becomes a dict that contains itself.
+The result holds only keywords that have an effect, or that lint and editors use. A recursive definition becomes a
+dict that contains itself.
 """
 
 import hashlib
@@ -163,8 +164,10 @@ def _simple_keyword(keyword: str, value: Json) -> Json:
     if keyword in _COUNTS:
         return _expect(value, int, "a whole number")
     match keyword:
-        case "default":
+        case "default" | "description" | "example":
             return value
+        case "x-examples":
+            return value if isinstance(value, list) else [value]
         case "type":
             for name in (names := _names([value] if isinstance(value, str) else value)):
                 if name not in _TYPES:

@@ -1,0 +1,54 @@
+"""The files that belong to a profile: `values-PROFILE.yaml` and `module-PROFILE.yaml`."""
+
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from addon_operator.errors import InvalidInput, suggestion
+from addon_operator.settings import PROFILE_NAME, Settings
+
+_FILE = re.compile(rf"(values|module)-({PROFILE_NAME})\.yaml")
+
+
+class ProfileFlag(NamedTuple):
+    """What one values file of a profile says about whether a module is enabled."""
+
+    profile: str
+    position: int  # of the profile in `--profile`, from 1
+    directory: int | None  # the number of the modules directory; None for the module's own file
+    value: bool | None
+
+
+def profile_of(file_name: str, *, in_module: bool) -> str | None:
+    """The profile that a file of this name belongs to. Only a module has a `module-PROFILE.yaml`."""
+    found = _FILE.fullmatch(file_name)
+    return found[2] if found and (in_module or found[1] == "values") else None
+
+
+def known_profiles(modules_dirs: Iterable[Path]) -> list[str]:
+    """Those that have a file in a modules directory or in a module."""
+    found: set[str | None] = set()
+    for directory in modules_dirs:
+        for name in _listing(directory):
+            found.add(profile_of(name, in_module=False))
+            found.update(profile_of(inner, in_module=True) for inner in _listing(directory / name))
+    return sorted(filter(None, found))
+
+
+def check_profiles(settings: Settings) -> None:
+    """A misspelt profile must not give a cluster the plain values in place of its own."""
+    known = known_profiles(settings.modules_dirs) if settings.profiles else []
+    for profile in settings.profiles:
+        if profile not in known:
+            files = f"values-{profile}.yaml or module-{profile}.yaml"
+            others = f"the profiles are: {', '.join(known)}" if known else "there are no profiles"
+            raise InvalidInput("--profile", f"there is no {files} anywhere; {others}{suggestion(profile, known)}")
+
+
+def _listing(directory: Path) -> list[str]:
+    with suppress(OSError):  # it is a file, or else discovery says what is wrong with it
+        return [name for name in os.listdir(directory) if not name.startswith(".")]
+    return []

@@ -1,0 +1,25 @@
+"""One repository for many clusters: what the operator and `plan` make of profiles, patches and release names."""
+
+import json
+
+from tests.harness import cli
+
+
+def plan(op, *flags):
+    """The actions by module, and under `objects` those of all their objects."""
+    done = cli("plan", "-o", "json", *flags, env=op.env, cwd=op.tree.root)
+    assert done.stdout, done.stderr
+    modules = json.loads(done.stdout)["modules"]
+    objects = {f"{o['action']} {o['kind']}" for module in modules for o in module["objects"]}
+    return {module["name"]: module["action"] for module in modules} | {"objects": objects}
+
+
+def test_plan_follows_the_profiles_of_the_operator(op, tree):
+    tree.module("010-app", {"size": 1, "zone": "a"})
+    tree.module("020-extra")
+    tree.write("modules/values-minimal.yaml", {"extraEnabled": False, "app": {"size": 2, "zone": "b"}})
+    op.configure(app={"zone": "c"})
+    op.start("--profile=minimal")
+    assert op.value("app", "app") == {"size": 2, "zone": "c"} and not op.revisions("extra")
+    assert plan(op) == {"app": "none", "extra": "none", "objects": set()}
+    assert plan(op, "--profile=").items() >= {"app": "upgrade", "extra": "install"}.items()
