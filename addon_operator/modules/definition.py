@@ -16,6 +16,7 @@ from addon_operator.documents.text import decode
 from addon_operator.errors import InvalidInput, InvalidInputs, suggestion
 from addon_operator.modules.definition_schema import JSON_SCHEMA
 from addon_operator.modules.names import NAME, RESERVED_KEYS
+from addon_operator.modules.release_patches import ReleasePatch, parse_patch
 from addon_operator.modules.versions import Constraint
 from addon_operator.settings import parse_duration
 from addon_operator.values.keys import parse_flag
@@ -73,6 +74,7 @@ class Definition:
     replace_immutable: bool = False
     drift: Literal["ignore", "warn", "correct"] = "ignore"
     drift_ignore: tuple[str, ...] = ()
+    patches: tuple[ReleasePatch, ...] = ()
     confirm_disabling: bool = False
     digest: str = ""  # of the content, so a comment or another layout does not change it
     files: tuple[DefinitionFile, ...] = field(default=(), compare=False, repr=False)  # module.yaml comes first
@@ -93,7 +95,7 @@ def parse_definition(data: bytes, source: str, of_profiles: Sequence[DefinitionF
     release, chart = content.get("release", {}), content.get("chart", {})
     kubernetes = reader.parsed(content, ("requirements", "kubernetes"), Constraint)
     timeout = reader.parsed(content, ("release", "timeout"), _timeout)
-    requires = reader.requirements(content)
+    requires, patches = reader.requirements(content), reader.patches(content)
     identity = Definition(
         name=content.get("name"),
         weight=content.get("weight"),
@@ -122,6 +124,7 @@ def parse_definition(data: bytes, source: str, of_profiles: Sequence[DefinitionF
         replace_immutable=release.get("replaceImmutable", False),
         drift=release.get("drift", "ignore"),
         drift_ignore=tuple(release.get("driftIgnore", ())),
+        patches=patches,
         confirm_disabling=content.get("disable", {}).get("confirmation", False),
         digest=hashlib.sha256(dumps(content)).hexdigest() if content else "",
     )
@@ -179,6 +182,16 @@ class _Reader:
                 found.append(Requirement(name, constraint, text.rstrip().endswith(_OPTIONAL)))
         return tuple(sorted(found, key=lambda requirement: requirement.name))
 
+    def patches(self, content: Json) -> tuple[ReleasePatch, ...]:
+        found, path = [], ("release", "patches")
+        file, entries = holder_of(self.files, path), find(content, path)
+        for number, entry in enumerate(entries if isinstance(entries, list) else ()):
+            try:
+                found.append(parse_patch(entry, file.source, yamlio.line_of(file.data, (*path, number))))
+            except ValueError as error:
+                self.report((*path, number), str(error))
+        return tuple(found)
+
 
 def _tidied(value: Json, schema: Json) -> Json:
     """Without keys that are empty or have no effect, and with quoted booleans and integers read as such."""
@@ -211,6 +224,8 @@ def _explained(error: Any) -> dict[Steps, str]:
             problem = "expected true or false"
         case "type" if value is None:  # only a required module's constraint is still null here
             problem = 'expected a version constraint; ">= 0.0.0" allows any'
+        case "type" if isinstance(schema["type"], list):
+            problem = f"expected {' or '.join(_KINDS[kind] for kind in schema['type'])}, found {kind_of(value)}"
         case "type":
             hint = f" ({schema['description'].rstrip('.')})" if schema["type"] == "string" else ""
             problem = f"expected {_KINDS[schema['type']]}{hint}, found {kind_of(value)}"

@@ -24,6 +24,25 @@ def _text(description: str, pattern: str = r"\S", mismatch: str = "is empty", **
 _END = r"$(?!\n)"  # in Python, $ alone lets a final newline pass
 _LABEL = f"^{NAME}{_END}", "expected lower-case letters, digits and dashes"
 
+_PATCH = _section(
+    "Has a target, and either a patch or a jq program.",
+    target=_section(
+        "The objects to change. They must fit all that is given.",
+        group=_key("string", 'An API group, such as apps. The core group is "".'),
+        version=_text("An API version without its group, such as v1."),
+        kind=_text("A kind, such as Deployment."),
+        namespace=_text("A namespace. An object that names none is in the release's."),
+        name=_text("An object's whole name."),
+        labelSelector=_text("As kubectl takes it, such as tier=edge."),
+    ),
+    patch={
+        "type": ["object", "array", "string"],
+        "description": "A strategic merge patch, a list of RFC 6902 operations, or text that holds either.",
+    },
+    jq=_text("A jq program from the object to the changed object. $values has the module's values."),
+    optional=_key("boolean", "The target may match nothing.", default=False),
+)
+
 JSON_SCHEMA: dict[str, Json] = {
     "$schema": "http://json-schema.org/draft-07/schema#",
     "title": "module.yaml",
@@ -71,6 +90,7 @@ JSON_SCHEMA: dict[str, Json] = {
                 enum=["ignore", "warn", "correct"],
                 default="ignore",
             ),
+            patches=_key("array", "Changes to the chart's objects, applied in order.", items=_PATCH),
             driftIgnore=_key(
                 "array",
                 "Fields that may differ.",

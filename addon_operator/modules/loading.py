@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from addon_operator.documents.paths import Steps
+from addon_operator.documents.paths import ABSENT, Steps, find
 from addon_operator.errors import InvalidInput, each_problem
 from addon_operator.modules.charts import FoundChart, own_chart, third_party_chart
 from addon_operator.modules.definition import Definition, DefinitionFile, InvalidDefinition, holder_of, parse_definition
@@ -37,6 +37,7 @@ class Module:
     profile_flags: tuple[ProfileFlag, ...] = ()  # weakest first
     script: Path | None = None
     chart: Path | None = None  # a directory or a .tgz
+    templates: Path | None = None  # the module's own, if they are rendered with the chart at `chart.path`
     version: str | None = None
     problems: tuple[InvalidInput, ...] = ()  # any of them makes the module invalid
     name_in_doubt: bool = False  # its release may go by another name
@@ -73,6 +74,8 @@ def load_module(directory: Path, settings: Settings) -> tuple[Module, list[Inval
     own_flag = None
     with collecting(problems):
         chart = _chart(path, definition)
+        if definition.patches and not chart.path:
+            raise _definition_problem(path, definition, ("release", "patches"), "the module has no chart to patch")
     with collecting(problems):
         values = read_values_file(path, required=settings.strict_values)
         layers = values.layers(key)
@@ -102,6 +105,7 @@ def load_module(directory: Path, settings: Settings) -> tuple[Module, list[Inval
         own_flag=own_flag,
         script=script if _is_executable(script) else None,
         chart=chart.path,
+        templates=_templates_beside(path, chart.path, definition),
         version=chart.version,
         problems=tuple(problems),
         name_in_doubt=name_in_doubt,
@@ -135,6 +139,15 @@ def _chart(path: Path, definition: Definition) -> FoundChart:
         return third_party_chart(path, definition.chart_path)
     except ValueError as error:
         raise _definition_problem(path, definition, ("chart", "path"), str(error)) from None
+
+
+def _templates_beside(module: Path, chart: Path | None, definition: Definition) -> Path | None:
+    templates = module / "templates"
+    if chart in (None, module) or not os.path.lexists(templates):
+        return None
+    # Then the templates are those of the module's own chart, which a profile has replaced with another.
+    is_replaced = (module / "Chart.yaml").exists() and find(definition.files[0].content, ("chart", "path")) is ABSENT
+    return None if is_replaced else templates
 
 
 def _definition_problem(module: Path, definition: Definition, path: Steps, problem: str) -> InvalidInput:

@@ -8,6 +8,7 @@ from addon_operator.errors import OperatorError
 from addon_operator.hooks.config.bindings import Admission, Kubernetes
 from addon_operator.hooks.config.selectors import label_query
 from addon_operator.hooks.fields import Reading
+from addon_operator.modules.label_selectors import LabelSelector
 
 # fmt: off
 _SHORT_NAMES = {
@@ -19,7 +20,6 @@ _SHORT_NAMES = {
     "rs": "replicaset", "sa": "serviceaccount", "sc": "storageclass", "sts": "statefulset", "svc": "service",
 }
 # fmt: on
-_LABEL_TERM = re.compile(r"(!?)([^,= ]+)(?:=([^,]*)| (in|notin) \(([^)]*)\))?")
 _FIELD_TERM = re.compile(r"([^,=!]+)(!?=)((?:\\.|[^,\\])*)")
 
 
@@ -106,15 +106,7 @@ def _query(selector: Json) -> str:
 
 
 def _labels_match(query: str, labels: dict[str, str]) -> bool:
-    for term in _LABEL_TERM.finditer(query):
-        negated, key, value, operator, values = term.groups()
-        if operator:
-            holds = (labels.get(key) in values.split(",")) == (operator == "in")
-        else:
-            holds = (key in labels) != bool(negated) if value is None else labels.get(key) == value
-        if not holds:
-            return False
-    return True
+    return LabelSelector(query).matches(labels)
 
 
 def _fields_match(query: str, object: Json) -> bool:

@@ -111,7 +111,10 @@ class Base:
             if exact or (old.named_digest == inputs.named_digest and not await renders.unlike(was)):
                 return Draft(uncertain=draft.uncertain)
             changed = what_changed((version_of(old), old.values), (version_of(inputs), inputs.values))
-            draft.reason = changed or "its chart changed"
+            same_chart = old.chart.digest == inputs.chart.digest and module.definition.patches
+            draft.reason = changed or (
+                "its patches give other objects" if same_chart else "its chart or module.yaml changed"
+            )
         elif old:
             if missing := self._confirmation_missing(module):
                 raise OperatorError(f"release {old.release} is to move to {inputs.release.namespace}, but {missing}")

@@ -13,6 +13,7 @@ from addon_operator.helm.release.change import Action, ObjectChange, change_of
 from addon_operator.helm.release.facts import ObjectFacts, Owner
 from addon_operator.helm.render.inputs import Inputs, ReleaseKey
 from addon_operator.helm.render.manifests import Identity, hook_events, ref_of
+from addon_operator.helm.render.patching import PatchFailed
 from addon_operator.helm.render.renderer import MappingFailed, Renderer
 from addon_operator.modules.catalog import Module
 from addon_operator.modules.enabling import EnabledState
@@ -107,7 +108,7 @@ class Planner:
         try:
             inputs = await self._inputs_of(module)
             draft = await self._baseline.release(inputs, self._crd_user)
-        except (HelmFailed, MappingFailed) as error:
+        except (HelmFailed, MappingFailed, PatchFailed) as error:
             if not lacks_values:
                 raise
             return Draft(uncertain=[f"it does not render without values that hooks may set: {error}"])

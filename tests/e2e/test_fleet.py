@@ -2,7 +2,7 @@
 
 import json
 
-from tests.harness import cli
+from tests.harness import cli, until
 
 
 def plan(op, *flags):
@@ -23,3 +23,18 @@ def test_plan_follows_the_profiles_of_the_operator(op, tree):
     assert op.value("app", "app") == {"size": 2, "zone": "c"} and not op.revisions("extra")
     assert plan(op) == {"app": "none", "extra": "none", "objects": set()}
     assert plan(op, "--profile=").items() >= {"app": "upgrade", "extra": "install"}.items()
+
+
+def test_a_release_follows_its_patches_and_their_values(op, tree):
+    template = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: app}\ndata:\n  text: |\n    line\n"
+    path = tree.module("010-app", template=template)
+    patch = {"target": {"kind": "ConfigMap"}, "jq": ".data.text += $values.global.zone"}
+    tree.write(path / "module.yaml", {"chart": {"values": "{}"}, "release": {"patches": [patch]}})
+    op.configure(**{"global": {"zone": "north"}})
+    op.start()
+    assert op.configmap("app")["data"] == {"text": "line\nnorth"}
+    op.configure(**{"global": {"zone": "south"}})
+    until(lambda: op.configmap("app")["data"] == {"text": "line\nsouth"} and op.deployed("app"), "it is upgraded")
+    assert plan(op) == {"app": "none", "objects": set()}
+    tree.write(path / "module.yaml", {"release": {"patches": [patch | {"jq": "del(.data)"}]}})
+    assert plan(op) == {"app": "upgrade", "objects": {"update ConfigMap"}}

@@ -13,9 +13,11 @@ from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError, suggestion
 from addon_operator.helm.chart.crd_files import read_crds
+from addon_operator.helm.chart.files import Chart
 from addon_operator.helm.program import HelmFailed
 from addon_operator.helm.render import werf
 from addon_operator.helm.render.inputs import Inputs, ReleaseKey
+from addon_operator.helm.render.patching import PatchFailed
 from addon_operator.helm.render.renderer import MappingFailed, Renderer
 from addon_operator.hooks.discovery import find_hook_files
 from addon_operator.modules.catalog import Module
@@ -60,13 +62,16 @@ async def _render_all(renderer: Renderer, inputs: Inputs) -> list[Finding]:
     for _ in range(_MOST_RENDERS):
         try:
             rendered = await renderer.render(inputs, None)
+        except PatchFailed as error:  # its target may be in a template that we emptied, or need a hook's values
+            is_unsure = _has_hooks(inputs.module) or inputs.calls_lookup or inputs.asks_for_apis
+            return findings or findings_of(error, inputs.module.path, "warning" if is_unsure else "error")
         except HelmFailed as error:
             message = " ".join(error.said.split())
             if findings and re.search("no template|not defined", message) and "function" not in message:
                 break  # it was defined in a file that we emptied
             places = _TEMPLATE.findall(message)
             name, line = next((place for place in reversed(places) if place[1]), places[-1] if places else ("", ""))
-            finding = Finding("error", f"{source}/{name}".rstrip("/"), int(line) if line else None, message)
+            finding = Finding("error", inputs.chart.path_of(name), int(line) if line else None, message)
             findings.append(_judged(finding, inputs))
             if not places or not inputs.chart.files.get(places[0][0]):
                 break
@@ -74,7 +79,7 @@ async def _render_all(renderer: Renderer, inputs: Inputs) -> list[Finding]:
         else:
             if ignored := werf.not_honoured(rendered.objects):
                 findings.append(Finding("warning", source, None, ignored))
-            return findings + list(_incomplete_objects(rendered.text, source))
+            return findings + list(_incomplete_objects(rendered.text, inputs.chart))
     return findings
 
 
@@ -134,13 +139,13 @@ def _example(schema: Schema) -> Json:
     return schema.get("example", _EXAMPLES.get(kinds if isinstance(kinds, str) else kinds[0], {}))
 
 
-def _incomplete_objects(manifest: str, source: str) -> Iterator[Finding]:
+def _incomplete_objects(manifest: str, chart: Chart) -> Iterator[Finding]:
     for text in re.split(r"^---\n", manifest, flags=re.MULTILINE):
         template = _TEMPLATE.search(text.partition("\n")[0])
-        for document in yamlio.load_all(text, source, strict=False):
+        for document in yamlio.load_all(text, chart.source, strict=False):
             match document:
                 case {"apiVersion": str(), "kind": str(), "metadata": {"name": str()}} | {"items": list()}:
                     pass
                 case _:
-                    file = f"{source}/{template[1]}" if template else source
+                    file = chart.path_of(template[1] if template else "")
                     yield Finding("error", file, None, "an object needs apiVersion, kind and metadata.name, as strings")

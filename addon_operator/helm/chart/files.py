@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -27,6 +27,10 @@ Skip = Callable[[str, bool], bool]  # of a relative path, and whether it is a di
 class Chart:
     source: str
     files: Mapping[str, bytes]
+    added_from: Mapping[str, str] = field(default_factory=dict)  # the paths of files that lie outside `source`
+
+    def path_of(self, name: str) -> str:
+        return self.added_from.get(name) or f"{self.source}/{name}".rstrip("/")
 
     @cached_property
     def digest(self) -> str:
@@ -62,7 +66,7 @@ class Chart:
         return any(chart.mentions(*patterns, anywhere=anywhere) for chart in self.subcharts)
 
     def with_files(self, files: Files) -> "Chart":
-        return Chart(self.source, {**self.files, **files}) if files else self
+        return replace(self, files={**self.files, **files}) if files else self
 
     def write(self, folder: Path, *, with_crds: bool = True) -> None:
         """Without `.helmignore`: it was applied on reading, and would now reach into the fetched dependencies."""
@@ -87,7 +91,8 @@ def whole_lines(values: bytes) -> bytes:
 def read_module_chart(module: Module) -> Chart:
     assert module.chart
     if module.chart != module.path:
-        return read_chart(module.chart)
+        chart = read_chart(module.chart)
+        return _with_templates(chart, module.templates) if module.templates else chart
     if (module.path / "Chart.yaml").exists():
         ignored = _ignored_in(module.path)
         chart = _read(module.path, lambda name, is_directory: name == "hooks" or ignored(name, is_directory))
@@ -105,6 +110,14 @@ def read_module_chart(module: Module) -> Chart:
     # With the section left in, a key that a hook removed would come back as the chart's default.
     defaults = yamlio.load_map(chart.files["values.yaml"], str(module.path / "values.yaml"))
     return chart.with_files({"values.yaml": jsonio.for_helm({k: v for k, v in defaults.items() if k != module.key})})
+
+
+def _with_templates(chart: Chart, folder: Path) -> Chart:
+    """A template whose name the chart has too moves to a subdirectory, so that both are rendered."""
+    own = _read(folder, lambda name, _: os.path.basename(name).startswith(".")).files
+    places = {name: f"templates/{'module/' if f'templates/{name}' in chart.files else ''}{name}" for name in own}
+    chart = chart.with_files({places[name]: content for name, content in own.items()})
+    return replace(chart, added_from={place: f"{folder}/{name}" for name, place in places.items()})
 
 
 def read_chart(path: Path) -> Chart:

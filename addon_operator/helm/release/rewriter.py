@@ -19,7 +19,7 @@ class Rewriter:
     """The post-renderer's part. Helm renders anew, and `lookup` may then drop an object, so the gate is asked again."""
 
     def __init__(self, attempt: Attempt, recorded: Recorded, rendered: Manifest, lasting: Sequence[Json]) -> None:
-        self._writer, self._inputs = attempt.writer, attempt.request.inputs
+        self._writer, self._renderer, self._inputs = attempt.writer, attempt.renderer, attempt.request.inputs
         self._recorded, self._rendered = recorded, rendered
         self._lasting_or = lasting_edit(self._inputs, lasting)
         self._facts: Sequence[ObjectFacts] = ()
@@ -49,6 +49,7 @@ class Rewriter:
     async def __call__(self, given: str, unspoilt: str | None = None) -> str:
         text = given if unspoilt is None else unspoilt
         model = self._rendered if unspoilt is None and await self._writer.helm.major() >= 4 else None
+        text, _ = await self._renderer.patched(self._inputs, text, model.unpatched if model else None)
 
         async def transformed(edit: Edit) -> Manifest:
             return await off_loop(len(text), lambda: self._inputs.transform.apply(text, model=model, edit=edit))

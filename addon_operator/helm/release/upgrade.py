@@ -24,6 +24,7 @@ from addon_operator.helm.release.rewriter import Rewriter
 from addon_operator.helm.release.writer import Writer
 from addon_operator.helm.render.inputs import Inputs
 from addon_operator.helm.render.manifests import ref_of
+from addon_operator.helm.render.patching import PatchFailed
 from addon_operator.helm.render.postrender import post_renderer
 from addon_operator.kube.api import Api, ApiError
 from addon_operator.kube.discovery import NAMESPACES
@@ -69,7 +70,7 @@ async def upgrade(attempt: Attempt, *, install: bool, lasting: Sequence[Json] = 
             await patch_metadata(writer.api, made.ref, {"annotations": {CREATED_FOR: str(release.key)}})
     if latest.note(UNCHECKED):
         await check_objects(attempt, rewriter.objects)
-    with suppress(HelmFailed):  # the revision stands; the module's next run renders again, and says what is wrong
+    with suppress(HelmFailed, PatchFailed):  # the revision stands; the next run renders again, and says what is wrong
         if not lasting and (now := await settled(writer.api, attempt.renders, rewriter.objects)):
             await writer.label({RENDERED: now.checksum})
     return rewriter.change
@@ -109,7 +110,7 @@ async def _least_inputs(attempt: Attempt) -> Inputs:
         return inputs
     try:
         without = await attempt.renderer.render(fewer, await attempt.writer.api.discovery.served())
-    except HelmFailed:
+    except (HelmFailed, PatchFailed):
         await attempt.renders.second()  # raises too, unless the missing values were the cause
         return inputs
     return inputs if await attempt.renders.unlike(without) else fewer

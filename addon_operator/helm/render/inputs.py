@@ -42,6 +42,7 @@ class Inputs:
     values: dict[str, Json]
     transform: Transform
     secrets: frozenset[Steps] = frozenset()  # the paths of the global and public values that are masked
+    hook_values: dict[str, Json] | None = None  # `$values`, if a patch reads it
 
     @cached_property
     def values_json(self) -> bytes:
@@ -81,14 +82,16 @@ class Inputs:
     def digest(self, served: "Served | None") -> str:
         cluster = [served.version, served.apis if self.asks_for_apis else ()] if served else []
         rest = jsonio.dumps([self.chart.digest, self.module.definition.digest, self.transform.fingerprint, cluster])
+        rest += jsonio.dumps(self.hook_values) if self.hook_values else b""
         return hashlib.sha256(rest + self.values_json).hexdigest()[:40]
 
     @cached_property
     def named_digest(self) -> str:
-        """Of the chart, our labels, its own values and the shared ones that it names."""
+        """Of the chart, its patches, our labels, its own values and the shared ones that it names."""
         own = {key: value for key, value in self.values.items() if key not in (GLOBAL, PUBLIC)}
         shared = [(path, value) for path, value in self._shared_values() if self._names(path)]
         named = [self.chart.digest, self.transform.fingerprint, own, shared]
+        named += [[str(patch.target), patch.change] for patch in self.module.definition.patches]
         return hashlib.sha256(jsonio.dumps(named)).hexdigest()[:40]
 
     def without_unnamed_secrets(self) -> "Inputs":

@@ -54,6 +54,7 @@ class Manifest:
     objects: list[Json]  # without Helm's hooks
     hooks: Sequence[Json] = ()
     spoilt_by_helm_4: bool = False  # as the chart spells it, on the way to a post-renderer
+    unpatched: "Manifest | None" = None  # the objects before `release.patches`, if there are any
 
     @cached_property
     def checksum(self) -> str:

@@ -17,9 +17,9 @@ from addon_operator.filters.pool import FilterError, Filters
 from addon_operator.helm.chart import dependencies
 from addon_operator.helm.chart.files import Chart, read_module_chart, whole_lines
 from addon_operator.helm.program import Helm, HelmFailed
-from addon_operator.helm.render import helm4_dry_run, helm4_newlines
+from addon_operator.helm.render import helm4_dry_run, helm4_newlines, patching
 from addon_operator.helm.render.inputs import Inputs, ReleaseKey
-from addon_operator.helm.render.manifests import Manifest
+from addon_operator.helm.render.manifests import Manifest, documents
 from addon_operator.helm.render.transform import Transform
 from addon_operator.modules.catalog import Module
 from addon_operator.modules.definition import holder_of
@@ -72,9 +72,12 @@ class Renderer:
         """`values` has `global`, the module's section and perhaps `public`. `enabled` names the enabled modules."""
         chart = await self.chart(module)
         mapping = module.definition.chart_values
-        if enabled is not None and (chart.mentions(rb"enabledModules") or "enabledModules" in (mapping or "")):
-            values = {**values, "global": {"enabledModules": enabled} | values["global"]}
-        return Inputs(release, module, chart, await self._mapped(module, values), self.transform, secrets)
+        whole = {**values, "global": ({} if enabled is None else {"enabledModules": enabled}) | values["global"]}
+        if chart.mentions(rb"enabledModules") or "enabledModules" in (mapping or ""):
+            values = whole
+        is_read = any(isinstance(p.change, str) and "$values" in p.change for p in module.definition.patches)
+        mapped = await self._mapped(module, values)
+        return Inputs(release, module, chart, mapped, self.transform, secrets, whole if is_read else None)
 
     async def _mapped(self, module: Module, values: Mapping[str, Json]) -> dict[str, Json]:
         mapping = module.definition.chart_values
@@ -109,7 +112,8 @@ class Renderer:
             )
         except HelmFailed as error:
             message, said = (text.replace(f"{folder}/chart", inputs.chart.source) for text in (str(error), error.said))
-            raise HelmFailed(f"{inputs.chart.source}: {message}", error.stdout, said) from None
+            added = (path for name, path in inputs.chart.added_from.items() if f"/{name}" in said)
+            raise HelmFailed(f"{next(added, inputs.chart.source)}: {message}", error.stdout, said) from None
         finally:
             if not self._settings.keep_tmp_files:
                 shutil.rmtree(folder, ignore_errors=True)
@@ -125,12 +129,22 @@ class Renderer:
             flags.append(f"--kube-version={served.version}")
         async with self.staged(inputs) as (_, release):
             text = await self.helm.run(["template", *release, *flags], timeout=300)
+        patched, unpatched = await self.patched(inputs, helm4_newlines.as_helm_3(text))
 
         def parsed() -> Manifest:
-            manifest = inputs.transform.apply(helm4_newlines.as_helm_3(text), hooks=False)
-            return replace(manifest, spoilt_by_helm_4=helm4_dry_run.would_be_spoilt(text))
+            manifest = inputs.transform.apply(patched, hooks=False)
+            return replace(manifest, spoilt_by_helm_4=helm4_dry_run.would_be_spoilt(text), unpatched=unpatched)
 
         return await off_loop(len(text), parsed)
+
+    async def patched(self, inputs: Inputs, text: str, model: Manifest | None = None) -> tuple[str, Manifest | None]:
+        """Helm's output after `release.patches`, and its objects before them. `model` is those of an earlier call."""
+        if not inputs.module.definition.patches:
+            return text, None
+        parsed = await off_loop(len(text), lambda: list(documents(text)))
+        before = await off_loop(len(text), lambda: patching.objects_to_patch(parsed, model))
+        after = await patching.Patcher(inputs, self._filters, self.helm.scratch).apply(before)
+        return await off_loop(len(text), lambda: patching.with_objects(parsed, after)), Manifest("", before)
 
     async def unspoilt(self, inputs: Inputs, rendered: Manifest, command: Sequence[str]) -> str | None:
         """What the post-renderer of this command is to take in place of its input, if Helm 4 may spoil that."""

@@ -1,7 +1,7 @@
 """The one way from Helm's output to the objects of a release, for renders and upgrades alike.
 
 Its steps, in order: Helm 4's newline repair, an edit of each object, and the operator's labels. Running it on its own
-output changes nothing.
+output changes nothing. That is not true of `release.patches`, so those are applied once, before it.
 """
 
 from collections.abc import Callable, Mapping
