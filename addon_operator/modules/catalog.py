@@ -110,9 +110,12 @@ class _Scan:
     def modules(self) -> list[Module]:
         """The modules, with their sections and flags from the common files."""
         clashes = _key_clashes([module for module, _ in self.found.values()])
+        rivals = _release_clashes([module for module, _ in self.found.values()], self.settings.namespace)
         keys = {module.key + ending for module, _ in self.found.values() for ending in ("", ENABLED)}
         modules = []
         for module, home in self.found.values():
+            if module.name in rivals:
+                module = replace(module, problems=(*module.problems, rivals[module.name]))
             if module.name in clashes:
                 module = replace(module, problems=(*module.problems, clashes[module.name]))
             elif module.key not in RESERVED_KEYS:
@@ -171,6 +174,23 @@ def _exists(directory: Path, role: str, *, is_default: bool) -> bool:
     if is_default and not os.path.lexists(directory):
         return False
     raise InvalidInput(directory, f"the {role} directory {'is a file' if directory.exists() else 'does not exist'}")
+
+
+def _release_clashes(modules: Sequence[Module], namespace: str) -> dict[str, InvalidInput]:
+    """By name, the modules that name the same release. None has priority, as the release may be the other one's."""
+    by_release: dict[tuple[str, str], list[Module]] = {}
+    for module in modules:  # even one with no chart uninstalls the release of its name when it is disabled
+        by_release.setdefault((module.definition.namespace or namespace, module.release_name), []).append(module)
+    clashes = {}
+    for (_, name), same in by_release.items():
+        if len(same) > 1:
+            naming = [module for module in same if module.definition.release_name]
+            problem = f"the modules {' and '.join(m.name for m in same)} have the same release, {name}"
+            for module in same:
+                clashes[module.name] = (module if module in naming else naming[0]).definition_problem(
+                    ("release", "name"), problem
+                )
+    return clashes
 
 
 def _key_clashes(modules: Sequence[Module]) -> dict[str, InvalidInput]:

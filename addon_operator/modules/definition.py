@@ -60,7 +60,9 @@ class Definition:
     name: str | None = None
     weight: int | None = None
     namespace: str | None = None
+    release_name: str | None = None
     critical: bool = False
+    exclusive_group: str = ""
     kubernetes: Constraint | None = None
     requires: tuple[Requirement, ...] = ()
     values_key: str | None = None
@@ -100,7 +102,9 @@ def parse_definition(data: bytes, source: str, of_profiles: Sequence[DefinitionF
         name=content.get("name"),
         weight=content.get("weight"),
         namespace=content.get("namespace"),
+        release_name=release.get("name"),
         critical=content.get("critical", False),
+        exclusive_group=content.get("exclusiveGroup", ""),
         values_key=reader.parsed(content, ("valuesKey",), _values_key),
         files=reader.files,
     )

@@ -48,12 +48,13 @@ JSON_SCHEMA: dict[str, Json] = {
     "title": "module.yaml",
     **_section(
         "Settings of an addon-operator module. Every key is optional.",
-        name=_text("Name of the module and its release. Default: from the directory.", *_LABEL),
+        name=_text("Name of the module. Default: from the directory.", *_LABEL),
         weight=_key(
             "integer", "Lower weights run first. Default: the directory's prefix.", minimum=0, maximum=2**31 - 1
         ),
         namespace=_text("Namespace of the release, created if missing.", *_LABEL, maxLength=63),
         critical=_key("boolean", "Modules of later orders wait until this one succeeds.", default=False),
+        exclusiveGroup=_key("string", "Of the modules that share this name, only one is installed."),
         requirements=_section(
             "What the module needs in order to be enabled.",
             kubernetes=_text('Versions of Kubernetes, such as ">= 1.28".'),
@@ -76,6 +77,12 @@ JSON_SCHEMA: dict[str, Json] = {
         ),
         release=_section(
             "How the release is installed and kept.",
+            name=_text(
+                "Name of the release. Default: the module's.",
+                pattern=rf"^{NAME}(\.{NAME})*{_END}",
+                mismatch="expected lower-case letters, digits, dashes and dots",
+                maxLength=53,
+            ),
             wait=_key("boolean", "The module succeeds only when its workloads are ready.", default=False),
             timeout=_text("How long to wait, such as 90s or 10m.", default="5m"),
             rollback=_key("boolean", "A failed or unready upgrade returns to the last good revision.", default=False),
@@ -106,7 +113,7 @@ JSON_SCHEMA: dict[str, Json] = {
             confirmation=_key("boolean", "An uninstall needs the allow-disabling annotation.", default=False),
             **_ignored("message", "messages"),
         ),
-        **_ignored("stage", "tags", "subsystems", "exclusiveGroup", "description", "descriptions"),
+        **_ignored("stage", "tags", "subsystems", "description", "descriptions"),
         **_ignored("accessibility", "update"),
     ),
 }

@@ -45,6 +45,10 @@ class Module:
     revision: Revision | None = None  # in a running operator
     gone: bool = False  # it has no files, and stands for what an earlier module of its name has left
 
+    @property
+    def release_name(self) -> str:
+        return self.definition.release_name or self.name
+
     def definition_problem(self, path: Steps, problem: str) -> InvalidInput:
         """An error about a key of module.yaml, with the file and the line that set it."""
         return _definition_problem(self.path, self.definition, path, problem)

@@ -50,26 +50,31 @@ class Base:
         self._renderer, self._secrets = renderer, secrets
         (old_settings, old_catalog, old_files), (settings, catalog, files) = old, new
         own = self._namespace = settings.namespace
-        fresh = {module.name: Past(_key_of(module, own), Saved()) for module in old_catalog.modules}
+        fresh = {module.name: Past(ReleaseKey.of(module, own), Saved()) for module in old_catalog.modules}
         self._old = before = Checkout(old_settings, old_catalog, [], old_files.sources, fresh, Saved(), None)
         self._installed = {
             m.name: m for m in old_catalog.modules if before.enablements[m.name].state is EnabledState.ENABLED
         }
         self._confirmed = {name.strip() for name in str(files.annotations.get(ALLOW_DISABLING, "")).split(",")}
         gone = gone_modules(catalog.modules, {}, {name: module.key for name, module in self._installed.items()}, own)
+        # As in a cluster, a release belongs to the module that names it now, or else to the one that it was made for.
+        naming = {ReleaseKey.of(module, own): module.name for module in catalog.modules}
+        self._heirs = {m.name: naming.get(ReleaseKey.of(m, own), m.name) for m in self._installed.values() if m.chart}
+        self._released = {heir: self._installed[name] for name, heir in self._heirs.items()}
         past = {module.name: self._past_of(module) for module in (*catalog.modules, *gone)}
         self.checkout = Checkout(
-            settings, catalog, gone, files.sources, past, Saved(last_run=before.last_run(None)), None
+            settings, catalog, gone, files.sources, past, Saved(last_run=before.last_run(None)), None, self._confirmed
         )
         secrets.add_values(before.values)
         secrets.add_values(self.checkout.values)
 
     def _past_of(self, module: Module) -> Past:
+        key, has_release = ReleaseKey.of(module, self._namespace), module.name in self._released
         if not (old := self._installed.get(module.name)):
-            return Past(_key_of(module, self._namespace), Saved())
+            return Past(key, Saved(), has_release)
         memory = self._old.enablements[old.name].memory or Memory()
         saved = Saved(old.key, memory, installed=True, last_run=self._old.last_run(old))
-        return Past(_key_of(module, self._namespace), saved, has_release=old.chart is not None)
+        return Past(key, saved, has_release, heir=self._heirs.get(module.name, ""))
 
     def pause_of(self, module: Module) -> Draft | None:
         enablement = self.checkout.enablements[module.name]
@@ -80,8 +85,8 @@ class Base:
         return None
 
     async def _old_inputs(self, name: str) -> Inputs | None:
-        old = self._installed.get(name)
-        return await self._old.inputs(self._renderer, old, Overrides()) if old and old.chart else None
+        old = self._released.get(name)
+        return await self._old.inputs(self._renderer, old, Overrides()) if old else None
 
     async def _old_render(self, old: Inputs, draft: Draft) -> Manifest:
         """A base that does not render must not fail the change that mends it."""
@@ -117,8 +122,8 @@ class Base:
             )
         elif old:
             if missing := self._confirmation_missing(module):
-                raise OperatorError(f"release {old.release} is to move to {inputs.release.namespace}, but {missing}")
-            draft.reason = f"its release moves from {old.release.namespace} to {inputs.release.namespace}"
+                raise OperatorError(f"release {old.release} is to move to {inputs.release}, but {missing}")
+            draft.reason = f"its release moves from {old.release} to {inputs.release}"
             draft.operations.append(await self._operation(module, old.release, was.objects, [], Why.MOVED, crd_user))
         if inputs.may_be_random and await renders.is_random():
             draft.uncertain.append("its output is random")
@@ -157,7 +162,7 @@ class Base:
 
     async def crds(self, module: Module, shipped: Sequence[Shipped]) -> list[ObjectChange]:
         before: dict[str, Json] = {}
-        if shipped and (old := self._installed.get(module.name)):
+        if shipped and (old := self._released.get(module.name) or self._installed.get(module.name)):
             inputs = await self._old_inputs(module.name)
             read = await asyncio.to_thread(
                 read_crds, old, inputs.chart if inputs else None, inputs.values if inputs else {}, self._old.settings
@@ -186,17 +191,14 @@ class Base:
             draft.operations.append(await self._operation(module, old.release, objects, [], why, crd_user))
         crds = [item.object for item in shipped if item.is_crd]
         draft.operations.append(
-            await self._operation(module, _key_of(module, self._namespace), crds, [], Why.UNUSED_CRD, crd_user)
+            await self._operation(module, ReleaseKey.of(module, self._namespace), crds, [], Why.UNUSED_CRD, crd_user)
         )
         return draft
 
     def _confirmation_missing(self, module: Module) -> str:
-        asked_for = module.definition.confirm_disabling or self._installed[module.name].definition.confirm_disabling
+        old = self._released.get(module.name) or self._installed[module.name]
+        asked_for = module.definition.confirm_disabling or old.definition.confirm_disabling
         return missing_confirmation(module.name, asked_for=asked_for, confirmed=self._confirmed)
-
-
-def _key_of(module: Module, namespace: str) -> ReleaseKey:
-    return ReleaseKey(module.definition.namespace or namespace, module.name)
 
 
 def _located(object: Json, namespace: str) -> Ref:

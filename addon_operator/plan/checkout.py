@@ -1,6 +1,6 @@
 """A set of files with its config values: the modules, their values, and which are enabled."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from addon_operator.config.saved import Saved
@@ -19,6 +19,7 @@ from addon_operator.modules.enabling import (
     counts_as_enabled,
     when_gone,
 )
+from addon_operator.modules.exclusive_groups import within_group
 from addon_operator.settings import Settings
 from addon_operator.values.config_layers import Sources, resolve
 from addon_operator.values.keys import GLOBAL
@@ -34,6 +35,7 @@ class Past:
     saved: Saved
     has_release: bool = False
     from_go: bool = False
+    heir: str = ""  # the module that names its release now, as after a rename
 
     @property
     def present(self) -> bool:
@@ -52,6 +54,7 @@ class Checkout:
         past: Mapping[str, Past],
         saved_global: Saved,
         kubernetes: str | None,
+        confirmed: Collection[str] = (),
     ) -> None:
         self.settings, self.catalog, self.modules, self.past = settings, catalog, [*catalog.modules, *gone], past
         self.values, self._saved_global = ValuesStore(), saved_global
@@ -65,7 +68,19 @@ class Checkout:
         if any(module.definition.namespace for module in catalog.modules):
             self.values.namespaces = {module.name: past[module.name].release.namespace for module in catalog.modules}
         self._restore(GLOBAL, saved_global, self._global_hooks())
-        self.enablements = self._decide(kubernetes)
+        installed = [module for module in self.modules if past[module.name].present]
+        before_removals = self._decide(kubernetes, installed)
+        # A module that waits for its exclusiveGroup follows in the same converge as the removal that makes room for it.
+        staying = [
+            module
+            for module in installed
+            if before_removals[module.name].state is not EnabledState.DISABLED
+            or (module.definition.confirm_disabling and module.name not in confirmed)
+        ]
+        self.enablements = self._decide(kubernetes, staying)
+        self.values.enabled = [
+            name for name, its in self.enablements.items() if counts_as_enabled(its, past[name].present)
+        ]
         self._hooks = {m.name: self._hooks_of(m) for m in catalog.modules}
         for module in catalog.modules:
             if self.enablements[module.name].state is not EnabledState.DISABLED:
@@ -86,7 +101,7 @@ class Checkout:
             self.values.restore(name, lambda setter: True)
             self.values.started(name)
 
-    def _decide(self, kubernetes: str | None) -> dict[str, Enablement]:
+    def _decide(self, kubernetes: str | None, present: Sequence[Module]) -> dict[str, Enablement]:
         earlier: dict[str, tuple[Module, Enablement]] = {}
         for module in self.modules:
             past, flag = self.past[module.name], self.values.flags.get(module.key)
@@ -95,18 +110,17 @@ class Checkout:
                 module, self.configured[module.name], flag, past.from_go, installed, past.saved.memory
             )
             if module.gone:
-                is_ignored = module.name == self.settings.helm_ignore_release
+                is_ignored = module.release_name == self.settings.helm_ignore_release
                 enablement = when_gone(
                     candidate, "--helm-ignore-release names it" if is_ignored else self.catalog.purge_blocker or ""
                 )
             else:
                 enablement = before_script(candidate, earlier, self.settings.extenders, kubernetes)
+                enablement = within_group(module, enablement, earlier, present)
             if enablement.by_script:
                 said = past.saved.last_run.get(fingerprint.SCRIPT_SAID) != "false"
                 enablement = after_script(enablement, ScriptAnswer(said, twice=True))
             earlier[module.name] = module, enablement
-            if counts_as_enabled(enablement, past.present):
-                self.values.enabled.append(module.name)
         return {name: enablement for name, (_, enablement) in earlier.items()}
 
     def last_run(self, module: Module | None) -> dict[str, str]:

@@ -60,10 +60,8 @@ class Cluster:
         own, of_global = self._settings.namespace, saved.get(GLOBAL) or Saved()
         stored = await Store(self._api, self._settings).read(ConfigObjects(), of_global.sources)
         histories, _ = await self._records.survey({module.definition.namespace or own for module in catalog.modules})
-        unreleased = {
-            ReleaseKey(own, module.name): Release(self._records, ReleaseKey(own, module.name), [])
-            for module in catalog.modules
-        }
+        in_own = (ReleaseKey(own, module.release_name) for module in catalog.modules)
+        unreleased = {key: Release(self._records, key, []) for key in in_own}
         self._known = unreleased | {key: Release(self._records, key, history) for key, history in histories.items()}
         ours = {key: release for key, release in self._known.items() if release.is_ours}
         given = {
@@ -81,13 +79,18 @@ class Cluster:
         }
 
         gone = gone_modules(catalog.modules, ours, {name: s.key for name, s in saved.items() if s.has_started}, own)
-        past = {}
-        for name, (key, _, former) in assign([*catalog.modules, *gone], ours, own).items():
+        past, assigned = {}, assign([*catalog.modules, *gone], ours, own)
+        heirs = {ours[key].module: name for name, (key, _, _) in assigned.items() if key in ours}
+        for name, (key, _, former) in assigned.items():
             self._former[name] = [ours[other] for other in former]
             existing = [*self._former[name], *([ours[key]] if key in ours else [])]
-            past[name] = Past(key, saved.get(name) or Saved(), bool(existing), any(r.from_go for r in existing))
+            past[name] = Past(
+                key, saved.get(name) or Saved(), bool(existing), any(r.from_go for r in existing), heirs.get(name, "")
+            )
         version = (await self._api.discovery.served()).version
-        self.checkout = Checkout(self._settings, catalog, gone, files.over(stored.sources), past, of_global, version)
+        self.checkout = Checkout(
+            self._settings, catalog, gone, files.over(stored.sources), past, of_global, version, self._confirmed
+        )
         self._secrets.add_values(self.checkout.values)
         sections = self.checkout.values.sections  # what the files replace may still be in the releases
         for name, configured in resolve(stored.sources, sections, {}).sections.items():
@@ -125,11 +128,11 @@ class Cluster:
         draft = Draft()
         for former in self._former[module.name]:
             if missing := self._confirmation_missing(module):
-                raise OperatorError(f"release {former.key} is to move to {release.key.namespace}, but {missing}")
+                raise OperatorError(f"release {former.key} is to move to {release.key}, but {missing}")
             draft.operations.append(await self._uninstall(module, former, Why.MOVED, crd_user))
             draft.action, draft.reason = (
                 "upgrade",
-                f"its release moves from {former.key.namespace} to {release.key.namespace}",
+                f"its release moves from {former.key} to {release.key}",
             )
         if decision.need not in (Need.INSTALL, Need.UPGRADE):
             return draft

@@ -69,6 +69,8 @@ class Planner:
     async def _try(self, module: Module, doubts: list[str]) -> Draft:
         checkout = self._checkout
         enablement, past = checkout.enablements[module.name], checkout.past[module.name]
+        if module.gone and past.heir and not past.has_release:
+            return Draft(reason=f"its release belongs to {past.heir} now")
         if enablement.state is EnabledState.DISABLED and past.present:
             if staying := [other.name for other in checkout.modules if self._holds_back(other, module)]:
                 return Draft("hold", f"{enablement.reason}; it is removed after {', '.join(staying)}")

@@ -34,7 +34,7 @@ class Inventory:
         if refusal and not self._surveyed:
             log.warn("Releases are looked for only in the modules' own namespaces", error=str(refusal))
         self._surveyed = True
-        unreleased: dict[ReleaseKey, list[Record]] = {ReleaseKey(own, module.name): [] for module in catalog.modules}
+        unreleased: dict[ReleaseKey, list[Record]] = {ReleaseKey(own, m.release_name): [] for m in catalog.modules}
         for key, history in (unreleased | histories).items():
             self._releases.setdefault(key, Release(self._records, key, history))
 
@@ -59,7 +59,7 @@ class Inventory:
         return self._releases.setdefault(key, Release(self._records, key))
 
     def former_releases(self, module: str) -> list[Release]:
-        """Those in other namespaces, which have yet to be uninstalled."""
+        """Those in other namespaces or under other names, which have yet to be uninstalled."""
         return [release for key in self._assigned[module].former if (release := self._releases[key]).is_ours]
 
     def releases_of(self, module: str) -> list[Release]:

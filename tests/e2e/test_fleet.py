@@ -1,8 +1,10 @@
 """One repository for many clusters: what the operator and `plan` make of profiles, patches and release names."""
 
 import json
+import shutil
 
 from tests.harness import cli, until
+from tests.harness.observing import statuses
 
 
 def plan(op, *flags):
@@ -38,3 +40,33 @@ def test_a_release_follows_its_patches_and_their_values(op, tree):
     assert plan(op) == {"app": "none", "objects": set()}
     tree.write(path / "module.yaml", {"release": {"patches": [patch | {"jq": "del(.data)"}]}})
     assert plan(op) == {"app": "upgrade", "objects": {"update ConfigMap"}}
+
+
+def test_a_renamed_module_keeps_its_release_and_makes_room_in_its_group_when_it_is_gone(op, tree):
+    template = "{apiVersion: v1, kind: ConfigMap, metadata: {name: '{{ .Release.Name }}'}}"
+    old, rival = tree.module("020-old", template=template), tree.module("010-rival", template=template, enabled=False)
+    tree.write(old / "module.yaml", {"release": {"name": "site"}, "exclusiveGroup": "web"})
+    tree.write(rival / "module.yaml", {"exclusiveGroup": "web"})
+    op.start()
+    op.stop()
+    before = op.configmap("site")
+    shutil.copytree(tree.modules, tree.root / "base/modules")
+
+    new = old.rename(tree.modules / "020-new")
+    tree.common(newEnabled=True, rivalEnabled=True)
+    untouched = {"old": "none", "new": "none", "rival": "none", "objects": set()}
+    assert plan(op) == plan(op, "--base=base") == untouched
+    op.start()
+    assert op.configmap("site") == before and op.revisions("site") == [(1, "deployed")]
+    assert "waits until new" in statuses(op)["rival"]["message"]
+    op.stop()
+
+    shutil.rmtree(new)
+    op.configure(newEnabled="true")
+    op.start()
+    assert op.deployed("site") and "waits until new" in statuses(op)["rival"]["message"]
+    purge = tree.write("purge.yaml", {"kind": "ConfigMap", "data": {}})
+    assert plan(op, f"--config-map-file={purge}").items() >= {"new": "uninstall", "rival": "install"}.items()
+    op.configure(newEnabled=None)
+    until(lambda: op.deployed("rival"), "the other member takes over")
+    assert not op.revisions("site")

@@ -305,7 +305,7 @@ class World:
     # In place of the Inventory and the Driver
 
     def releases_of(self, name):
-        return [SimpleNamespace(from_go=False)] if name in self.releases else []
+        return [SimpleNamespace(from_go=False, module=name, exclusive_group="")] if name in self.releases else []
 
     async def before_all(self, cause):
         await self.work("beforeAll")

@@ -41,7 +41,7 @@ async def lint_chart(
     for section in filter(None, (view.global_section, view.own)):
         for schema in filter(None, (section.schemas.config, section.schemas.values)):
             values[section.key] = _with_examples(values[section.key], schema)
-    place = ReleaseKey(module.definition.namespace or settings.namespace or offline.NAMESPACE, module.name)
+    place = ReleaseKey.of(module, settings.namespace or offline.NAMESPACE)
     try:
         inputs = await renderer.inputs(module, values, list(enabled), place)
     except OperatorError as error:

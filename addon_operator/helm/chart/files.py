@@ -101,7 +101,7 @@ def read_module_chart(module: Module) -> Chart:
     else:
         chart = _read(module.path, _left_out_of_bare_chart)
         chart = chart.with_files(
-            {"Chart.yaml": jsonio.dumps({"apiVersion": "v2", "name": module.name, "version": "0.2.0"})}
+            {"Chart.yaml": jsonio.dumps({"apiVersion": "v2", "name": module.release_name, "version": "0.2.0"})}
         )
     if not chart.mentions(rb"\.Files", rb"""["`](?:values|module)-"""):  # a chart may have its own use for such names
         chart = Chart(chart.source, {n: data for n, data in chart.files.items() if not profile_of(n, in_module=True)})

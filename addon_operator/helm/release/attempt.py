@@ -1,6 +1,7 @@
 """One attempt to bring a release to a set of inputs."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -38,6 +39,8 @@ class Attempt:
         return {
             records.OWNER_NAMESPACE: owner[0],
             records.OWNER_CONFIG_MAP: owner[1],
+            records.MODULE: _if_valid(inputs.module.name) if definition.release_name else "",
+            records.EXCLUSIVE_GROUP: _if_valid(definition.exclusive_group),
             records.TAKEN_OVER: flag(self.from_go),
             records.CONFIRM_DISABLING: flag(definition.confirm_disabling),
             records.DELETE_DATA: flag(definition.delete_data),
@@ -51,6 +54,10 @@ class Attempt:
             records.UNPROVEN: "",
             records.REJECTED: "",
         }
+
+
+def _if_valid(label: str) -> str:
+    return label if re.fullmatch(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?", label) else ""
 
 
 def flag(is_set: object) -> str:

@@ -22,6 +22,8 @@ from addon_operator.settings import Settings
 # Stored in users' clusters: these names and their meanings must outlive every release of the operator.
 OWNER_NAMESPACE = "addon-operator.io/operator-namespace"
 OWNER_CONFIG_MAP = "addon-operator.io/operator-config-map"
+MODULE = "addon-operator.io/module"  # if `release.name` gives the release another name
+EXCLUSIVE_GROUP = "addon-operator.io/exclusive-group"
 TAKEN_OVER = "addon-operator.io/taken-over"
 CONFIRM_DISABLING = "addon-operator.io/confirm-disabling"
 DELETE_DATA = "addon-operator.io/delete-data"

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from addon_operator.documents.jsonio import Json
-from addon_operator.helm.release.records import Record, Records
+from addon_operator.helm.release.records import EXCLUSIVE_GROUP, MODULE, Record, Records
 from addon_operator.helm.render import manifests, werf
 from addon_operator.helm.render.inputs import ReleaseKey
 from addon_operator.helm.render.manifests import Manifest, Ref, ref_of
@@ -62,6 +62,18 @@ class Release:
     @property
     def from_go(self) -> bool:
         return self.latest is not None and self.latest.from_go
+
+    @property
+    def module(self) -> str:
+        """The name of the module that it was last made for."""
+        return self._our_label(MODULE) or self.key.name
+
+    @property
+    def exclusive_group(self) -> str:
+        return self._our_label(EXCLUSIVE_GROUP)
+
+    def _our_label(self, label: str) -> str:
+        return next((record.labels.get(label, "") for record in reversed(self.history) if record.owner), "")
 
     async def refresh(self) -> None:
         self.history, self._is_known = await self._records.history(self.key), True

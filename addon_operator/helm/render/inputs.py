@@ -28,6 +28,11 @@ class ReleaseKey(NamedTuple):
     namespace: str
     name: str
 
+    @classmethod
+    def of(cls, module: Module, namespace: str) -> "ReleaseKey":
+        """Where module.yaml puts it. `namespace` is the operator's."""
+        return cls(module.definition.namespace or namespace, module.release_name)
+
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
 
@@ -82,6 +87,8 @@ class Inputs:
     def digest(self, served: "Served | None") -> str:
         cluster = [served.version, served.apis if self.asks_for_apis else ()] if served else []
         rest = jsonio.dumps([self.chart.digest, self.module.definition.digest, self.transform.fingerprint, cluster])
+        if self.module.definition.release_name:  # so that the record learns a module's new name
+            rest += self.module.name.encode()
         rest += jsonio.dumps(self.hook_values) if self.hook_values else b""
         return hashlib.sha256(rest + self.values_json).hexdigest()[:40]
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from addon_operator import logs
 from addon_operator.modules.catalog import Module
 from addon_operator.modules.enabling import UNDECIDED, EnabledState, Enablement, after_script, counts_as_enabled
+from addon_operator.modules.exclusive_groups import within_group
 from addon_operator.runtime.converge.driver import ConvergeDriver
 from addon_operator.runtime.converge.enabled_scripts import Scripts
 from addon_operator.runtime.converge.lanes import Lanes
@@ -28,6 +29,8 @@ class EnabledSet:
             if self._modules.get(state.name) is not state:  # it was purged while a script ran
                 continue
             enablement = self._driver.enablement_of(state, earlier)
+            installed = (other.module for other in self._modules.values() if other.present)
+            enablement = within_group(state.module, enablement, earlier, installed)
             if enablement.by_script:
                 files = self._driver.script_files(state.module, enabled)
                 enablement = after_script(
@@ -65,6 +68,8 @@ class EnabledSet:
             EnabledState.DISABLED,
         ):
             return False
+        if state.module.definition.exclusive_group:
+            return False
         if any(r.name == state.name for other in self._modules.values() for r in other.module.definition.requires):
             return False
         self._lanes.set_enablement(state, enablement)
@@ -100,7 +105,7 @@ class EnabledSet:
 def _announce(state: ModuleState, enablement: Enablement) -> None:
     if state.module.gone:
         if enablement.state is not EnabledState.DISABLED:
-            log.warn(f"Release {state.name} has no module, but stays: {enablement.reason}")
+            log.warn(f"Release {state.module.release_name} has no module, but stays: {enablement.reason}")
         return
     if enablement.held:
         log.warn(f"Module is {enablement.reason}", module=state.name)

@@ -255,6 +255,8 @@ class Converger:
             was_weighed_too_early = not state.enabled or self.agenda.activity is Activity.DECIDING
             if step is Step.RUN and not state.succeeded and was_weighed_too_early:
                 self.decide_again(cause, from_the_start=False)
+        if step is Step.DELETE and state.module.definition.exclusive_group:  # another member may be waiting for this
+            self.decide_again(cause, from_the_start=False)
 
     async def _ask(self, state: ModuleState) -> None:
         said = await self._scripts.ask_again(state.module)

@@ -36,7 +36,7 @@ class Enabling:
         )
         if not module.gone:
             return before_script(candidate, earlier, self._settings.extenders, self.kubernetes)
-        is_ignored = module.name == self._settings.helm_ignore_release
+        is_ignored = module.release_name == self._settings.helm_ignore_release
         return when_gone(candidate, "--helm-ignore-release names it" if is_ignored else self.purge_blocker)
 
     def in_maintenance(self, module: Module) -> bool:

@@ -139,7 +139,7 @@ class HelmStep:
     async def _leave_former_namespaces(self, release: Release, inputs: Inputs) -> None:
         async def is_confirmed() -> None:
             if missing := self._shared.enabling.confirmation_missing(self._state):
-                raise OperatorError(f"release {former.key} is to move to {release.key.namespace}, but {missing}")
+                raise OperatorError(f"release {former.key} is to move to {release.key}, but {missing}")
 
         for former in self._inventory.former_releases(self._state.name):
             await is_confirmed()

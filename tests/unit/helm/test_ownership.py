@@ -15,8 +15,17 @@ RENAMED = replace(module("new"), folder_name="app")
 
 
 def releases(*ours, from_go=()):
-    keys = {text: ReleaseKey(*text.split("/")) for text in (*ours, *from_go)}
-    return {key: SimpleNamespace(key=key, from_go=text in from_go) for text, key in keys.items()}
+    """Each is NAMESPACE/NAME, and then perhaps the module that it was made for."""
+    found = {}
+    for text in (*ours, *from_go):
+        place, _, made_for = text.partition(" for ")
+        key = ReleaseKey(*place.split("/"))
+        found[key] = SimpleNamespace(key=key, from_go=text in from_go, module=made_for or key.name, exclusive_group="g")
+    return found
+
+
+def naming(name, release, namespace=None):
+    return module(name, definition=Definition(release_name=release, namespace=namespace))
 
 
 def places(assignment):
@@ -30,6 +39,14 @@ def places(assignment):
         ([APP], releases("op/app", "op/old", "x/older"), ["op/app"], ["old", "older"]),
         ([MOVED], releases("op/app", "x/app"), ["apps/app", "op/app", "x/app"], []),
         ([RENAMED], releases("op/app"), ["op/new"], ["app"]),
+        # release.name
+        ([naming("new", "site")], releases("op/site for old"), ["op/site"], []),
+        ([naming("new", "app")], releases("op/app"), ["op/app"], []),
+        ([naming("app", "site")], releases("op/app"), ["op/site", "op/app"], []),
+        ([APP], releases("op/site for app"), ["op/app", "op/site"], []),
+        ([APP], releases("op/site for old"), ["op/app"], ["old"]),
+        ([APP, naming("other", "app", "x")], releases("op/app", "x/app"), ["op/app"], []),
+        ([naming("app", "b"), naming("b", "app")], releases("op/b", from_go=["op/app"]), ["op/b"], []),
         # The Go operator ignores module.yaml.
         ([MOVED], releases(from_go=["op/app"]), ["op/app"], []),
         ([RENAMED], releases(from_go=["op/app"]), ["op/app"], []),
@@ -50,6 +67,21 @@ def test_a_module_that_has_started_is_gone_without_a_release_too_and_comes_last(
 def test_the_flag_of_a_renamed_module_does_not_speak_of_its_old_name():
     (gone,) = gone_modules([replace(module("new"), key="app")], releases("op/app"), {}, "op")
     assert gone.key != "app"
+
+
+@pytest.mark.parametrize("release", ["old", "site"])
+def test_purging_a_renamed_module_spares_the_release_whose_name_it_kept(release):
+    new, found = naming("new", release), releases(f"op/{release} for old")
+    (gone,) = gone_modules([new], found, {"old": "old"}, "op")
+    assert not {*places(assign([new, gone], found, "op")["old"])} & {*map(str, found)}
+    assert not gone.definition.exclusive_group
+
+
+def test_a_module_that_is_gone_keeps_its_release_name_and_its_group():
+    found = releases("x/site for old")
+    (gone,) = gone_modules([APP], found, {"old": "old"}, "op")
+    assert (gone.name, gone.release_name, gone.definition.exclusive_group) == ("old", "site", "g")
+    assert "x/site" in places(assign([APP, gone], found, "op")["old"])
 
 
 def test_purging_an_old_name_spares_the_release_that_stays_with_the_renamed_module():

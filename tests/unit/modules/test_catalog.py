@@ -240,3 +240,12 @@ print(len(section.explain()), section.secrets() | ({"jsonschema", "re2", "celpy"
 """
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout == "3 set()\n", done.stderr
+
+
+def test_modules_that_name_one_release_are_all_invalid(scan):
+    files = {f"{name}/templates/": "" for name in ("site", "web", "elsewhere")}
+    files["web/module.yaml"] = "namespace: home\nrelease: {name: site}"
+    files["elsewhere/module.yaml"] = "namespace: other\nrelease: {name: site}"
+    elsewhere, site, web = scan(files, namespace="home").modules
+    assert "web/module.yaml:2: release.name: the modules site and web have the same release, site" in problems(web)
+    assert problems(site) == problems(web) and not elsewhere.problems
