@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-STATUS_HEADINGS = ("MODULE", "PHASE", "REVISION", "DURATION", "MESSAGE")
+STATUS_HEADINGS = ("MODULE", "PHASE", "HEALTH", "REVISION", "DURATION", "MESSAGE")
 
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _WIDEST_ALIGNED = 60
@@ -31,7 +31,12 @@ def columns(rows: Sequence[Sequence[str]]) -> str:
 
 def status_row(module: Mapping[str, Any]) -> tuple[str, ...]:
     duration = "-" if module["duration"] is None else f"{module['duration']:.1f}s"
-    return module["name"], module["phase"], str(module["revision"] or "-"), duration, module["message"] or ""
+    message = "; ".join(filter(None, (module["message"], module["healthMessage"])))
+    return module["name"], module["phase"], health_of(module), str(module["revision"] or "-"), duration, message
+
+
+def health_of(module: Mapping[str, Any]) -> str:
+    return "-" if module["health"] == "Unknown" and not module["revision"] else str(module["health"])
 
 
 def holdup(status: Mapping[str, Any]) -> str:
@@ -44,7 +49,9 @@ def status_summary(status: Mapping[str, Any]) -> str:
         return printable(f"Held up: {status['message']}")
     if failed := [module["name"] for module in status["modules"] if module["phase"] == "Failed"]:
         return printable(f"Failing: {', '.join(failed)}.")
-    return "Converged." if status["ready"] and not status["converging"] else "Converging."
+    degraded = ", ".join(module["name"] for module in status["modules"] if module["health"] == "Degraded")
+    state = "Converged." if status["ready"] and not status["converging"] else "Converging."
+    return printable(f"{state} Degraded: {degraded}.") if degraded else state
 
 
 def status_text(status: Mapping[str, Any]) -> str:

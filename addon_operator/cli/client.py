@@ -13,7 +13,8 @@ from addon_operator.settings import OPTIONS, read_settings
 if TYPE_CHECKING:
     from addon_operator.authoring.debug_client import DebugClient
 
-socket_option = setting_options("debug_socket")
+_CLUSTER = "addon_operator.cluster"  # in the context's `meta`: the namespace and kube context that were typed
+
 secrets_option = click.option("--show-secrets", is_flag=True, help="Do not mask values that are secret.")
 
 
@@ -41,9 +42,49 @@ def socket_path(debug_socket: str | None) -> Path:
     return read_settings({"debug_socket": debug_socket}, environ).debug_socket
 
 
-def operator(debug_socket: str | None, timeout: float | None = 330) -> "DebugClient":
+def operator_options(command: Command) -> Command:
+    """The command gets `debug_socket`, to hand to `operator`, which finds the other two by itself."""
+
+    def remember(ctx: click.Context, param: click.Parameter, value: str | None) -> None:
+        if value == "":
+            raise click.BadParameter("it is empty")
+        if value is not None:
+            ctx.meta.setdefault(_CLUSTER, {})[param.name] = value
+
+    helps = {
+        "--kube-context": "Ask the operator in this cluster of your kubeconfig.",
+        "--namespace": "Ask the operator in this namespace of the cluster.  [default: addon-operator]",
+    }
+    for flag, help in helps.items():
+        command = click.option(flag, expose_value=False, callback=remember, help=help)(command)
+    return setting_options("debug_socket")(command)
+
+
+def named_cluster() -> dict[str, str]:
+    """Those of `namespace` and `kube_context` that were typed."""
+    return dict(click.get_current_context().meta.get(_CLUSTER, {}))
+
+
+def names_socket(debug_socket: str | None) -> bool:
+    return bool(debug_socket) or any(map(os.environ.get, OPTIONS["debug_socket"].variables))
+
+
+def operator(debug_socket: str | None, timeout: float | None = 330, values_files: bytes = b"") -> "DebugClient":
+    """The one on this machine. For the one in a cluster, the whole command runs there, and this does not return.
+
+    A socket that is named but gone never leads to a cluster, and neither does a command in a pod unless it is told to.
+    """
     from addon_operator.authoring.debug_client import DebugClient
 
+    cluster = named_cluster()
+    if cluster and debug_socket:
+        raise click.UsageError("--debug-unix-socket cannot go with --namespace or --kube-context")
+    is_here = names_socket(debug_socket) or "KUBERNETES_SERVICE_HOST" in os.environ or os.path.exists(socket_path(None))
+    if cluster or not is_here:
+        from addon_operator.cli.leader import run_in_leader
+
+        ctx, more = click.get_current_context(), ["--values-on-stdin"] * bool(values_files)
+        run_in_leader(ctx, cluster.get("namespace"), cluster.get("kube_context"), ["files"], more, values_files)
     return DebugClient(socket_path(debug_socket), timeout)
 
 

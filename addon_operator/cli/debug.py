@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import click
 
-from addon_operator.cli.client import operator, output_option, secrets_option, show, socket_option
+from addon_operator.cli.client import operator, operator_options, output_option, secrets_option, show
 from addon_operator.cli.durations import duration
 
 
@@ -24,7 +24,7 @@ def queue() -> None:
 @click.option("-e", "--show-empty", is_flag=True, help="Include queues without tasks.")
 @click.option("-w", "--watch", is_flag=True, help="Show them again and again, until Ctrl-C.")
 @click.option("-t", "--watchInterval", "interval", type=duration, default="1s", show_default=True, help="How often.")
-@socket_option
+@operator_options
 def queue_list(output: str, show_empty: bool, watch: bool, interval: float, debug_socket: str | None) -> None:
     """Show all queues and their tasks.
 
@@ -46,7 +46,7 @@ def queue_list(output: str, show_empty: bool, watch: bool, interval: float, debu
 
 @queue.command("main")
 @output_option("text", "json", "yaml")
-@socket_option
+@operator_options
 def queue_main(output: str, debug_socket: str | None) -> None:
     """Show the tasks of the queue `main`.
 
@@ -69,7 +69,7 @@ def global_group() -> None:
 
 @global_group.command("list")
 @output_option("yaml", "json")
-@socket_option
+@operator_options
 def global_list(output: str, debug_socket: str | None) -> None:
     """List the global hooks.
 
@@ -83,7 +83,7 @@ def global_list(output: str, debug_socket: str | None) -> None:
 @global_group.command("values")
 @output_option("yaml", "json")
 @secrets_option
-@socket_option
+@operator_options
 def global_values(output: str, show_secrets: bool, debug_socket: str | None) -> None:
     """Show the resulting global values.
 
@@ -97,7 +97,7 @@ def global_values(output: str, show_secrets: bool, debug_socket: str | None) -> 
 @global_group.command("config")
 @output_option("yaml", "json")
 @secrets_option
-@socket_option
+@operator_options
 def global_config(output: str, show_secrets: bool, debug_socket: str | None) -> None:
     """Show the global config values.
 
@@ -111,7 +111,7 @@ def global_config(output: str, show_secrets: bool, debug_socket: str | None) -> 
 @global_group.command("patches")
 @output_option("json", "yaml")
 @secrets_option
-@socket_option
+@operator_options
 def global_patches(output: str, show_secrets: bool, debug_socket: str | None) -> None:
     """Show what hooks have changed in the global values.
 
@@ -124,7 +124,7 @@ def global_patches(output: str, show_secrets: bool, debug_socket: str | None) ->
 
 @global_group.command("snapshots")
 @output_option("yaml", "json")
-@socket_option
+@operator_options
 def global_snapshots(output: str, debug_socket: str | None) -> None:
     """Show the objects that global hooks watch.
 
@@ -147,7 +147,7 @@ def config() -> None:
 
 @config.command("list")
 @output_option("text", "json", "yaml")
-@socket_option
+@operator_options
 def config_list(output: str, debug_socket: str | None) -> None:
     """List the runtime parameters.
 
@@ -162,7 +162,7 @@ def config_list(output: str, debug_socket: str | None) -> None:
 @click.argument("name")
 @click.argument("value")
 @click.argument("duration", default="")
-@socket_option
+@operator_options
 def config_set(name: str, value: str, duration: str, debug_socket: str | None) -> None:
     """Set a runtime parameter, for DURATION if one is given.
 
@@ -176,7 +176,7 @@ def config_set(name: str, value: str, duration: str, debug_socket: str | None) -
 
 @click.command()
 @click.argument("path")
-@socket_option
+@operator_options
 def raw(path: str, debug_socket: str | None) -> None:
     """Print the answer to a GET on the debug socket.
 

@@ -3,12 +3,12 @@
 import click
 
 from addon_operator.cli import LazyGroup
-from addon_operator.cli.client import name_argument, operator, output_option, secrets_option, show, socket_option
+from addon_operator.cli.client import name_argument, operator, operator_options, output_option, secrets_option, show
 
 
 @click.group(cls=LazyGroup)
 def module() -> None:
-    """Create, check, render and inspect modules.
+    """Create, check, render, inspect and operate modules.
 
     \b
     Example:
@@ -16,7 +16,13 @@ def module() -> None:
     """
 
 
-module.lazy = {"create": "create:create", "lint": "lint:lint", "render": "offline:render", "values": "offline:values"}
+module.lazy = {
+    "create": "create:create",
+    "lint": "lint:lint",
+    "render": "offline:render",
+    "values": "offline:values",
+}
+module.lazy |= {name: f"on_call:{name}" for name in ("describe", "history", "pause", "resume", "rollback")}
 
 
 def _route(name: str, leaf: str) -> str:
@@ -27,7 +33,7 @@ def _route(name: str, leaf: str) -> str:
 
 @module.command("list")
 @output_option("yaml", "json", "text")
-@socket_option
+@operator_options
 def list_modules(output: str, debug_socket: str | None) -> None:
     """List the enabled modules. `status` shows all.
 
@@ -43,7 +49,7 @@ def list_modules(output: str, debug_socket: str | None) -> None:
 @output_option("yaml", "json")
 @click.option("-g", "--global", "with_global", is_flag=True, help="Include the global config values.")
 @secrets_option
-@socket_option
+@operator_options
 def config(name: str, output: str, with_global: bool, show_secrets: bool, debug_socket: str | None) -> None:
     """Show a module's config values.
 
@@ -59,7 +65,7 @@ def config(name: str, output: str, with_global: bool, show_secrets: bool, debug_
 @name_argument
 @output_option("json")
 @secrets_option
-@socket_option
+@operator_options
 def patches(name: str, output: str, show_secrets: bool, debug_socket: str | None) -> None:
     """Show what hooks have changed in a module's values.
 
@@ -73,7 +79,7 @@ def patches(name: str, output: str, show_secrets: bool, debug_socket: str | None
 @module.command()
 @name_argument
 @output_option("yaml", "json")
-@socket_option
+@operator_options
 def snapshots(name: str, output: str, debug_socket: str | None) -> None:
     """Show the objects that a module's hooks watch.
 
@@ -86,7 +92,7 @@ def snapshots(name: str, output: str, debug_socket: str | None) -> None:
 
 @module.command("resource-monitor")
 @output_option("yaml", "json")
-@socket_option
+@operator_options
 def resource_monitor(output: str, debug_socket: str | None) -> None:
     """List the objects that auto-heal watches, by module.
 
@@ -100,7 +106,7 @@ def resource_monitor(output: str, debug_socket: str | None) -> None:
 @module.command()
 @name_argument
 @click.option("--forget", is_flag=True, help="First drop the values that its hooks have set, and start the hooks anew.")
-@socket_option
+@operator_options
 def reconcile(name: str, forget: bool, debug_socket: str | None) -> None:
     """Run a module now, and upgrade its release even if nothing changed.
 

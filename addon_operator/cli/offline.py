@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,11 +11,13 @@ import click
 
 from addon_operator.cli.client import (
     name_argument,
+    named_cluster,
+    names_socket,
     operator,
+    operator_options,
     output_option,
     secrets_option,
     show,
-    socket_option,
     socket_path,
 )
 from addon_operator.cli.options import Command, config_files_option, setting_options, settings_from
@@ -27,8 +30,8 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 
 def _offline_options(command: Command) -> Command:
     for option in (
-        socket_option,
-        setting_options("modules_dirs", "global_hooks_dir", "profiles", "namespace"),
+        operator_options,
+        setting_options("modules_dirs", "global_hooks_dir", "profiles"),
         config_files_option,
         click.option("--offline", is_flag=True, help="Use the files alone, even if an operator is running."),
     ):
@@ -41,15 +44,23 @@ def _names_files(config_files: tuple[Path, ...], flags: dict[str, str | None]) -
     return bool(config_files) or any(text is not None for text in flags.values())
 
 
-def _running(debug_socket: str | None, *, offline: bool, needed: bool) -> "DebugClient | None":
+def _running(debug_socket: str | None, *, offline: bool, needed: bool, files: bytes = b"") -> "DebugClient | None":
+    """With `needed`, a socket that is named must answer."""
     if offline:
         return None
-    path = socket_path(debug_socket)
-    if needed or (os.path.exists(path) and operator(debug_socket).is_listening()):
-        return operator(debug_socket)
-    if debug_socket or os.environ.get("DEBUG_UNIX_SOCKET"):
+    path, is_named = socket_path(debug_socket), names_socket(debug_socket)
+    if named_cluster() or (needed and is_named) or (os.path.exists(path) and operator(debug_socket).is_listening()):
+        return operator(debug_socket, values_files=files)
+    if is_named:
         click.echo(f"No operator answers at {path}, so this is from the files alone.", err=True)
     return None
+
+
+def _for_files(flags: dict[str, str | None]) -> dict[str, str | None]:
+    """With the local files, --namespace is the one that an operator would run in."""
+    if "kube_context" in named_cluster():
+        raise click.UsageError("--kube-context asks the cluster's operator, so it cannot go with local files")
+    return flags | named_cluster()
 
 
 @click.command()
@@ -58,6 +69,7 @@ def _running(debug_socket: str | None, *, offline: bool, needed: bool) -> "Debug
 @click.option("-f", "--values", "files", multiple=True, type=_FILE, help="Override values from a YAML file.")
 @click.option("--diff", is_flag=True, help="Show what would change in the cluster. With local files, this is `plan`.")
 @click.option("--debug", is_flag=True, help="If the output is not valid YAML, show it with the error.")
+@click.option("--values-on-stdin", is_flag=True, hidden=True, help="The contents of --values files, as a JSON list.")
 @secrets_option
 @_offline_options
 def render(
@@ -66,6 +78,7 @@ def render(
     files: tuple[Path, ...],
     diff: bool,
     debug: bool,
+    values_on_stdin: bool,
     show_secrets: bool,
     offline: bool,
     config_files: tuple[Path, ...],
@@ -74,9 +87,8 @@ def render(
 ) -> None:
     """Print a module's manifests. Nothing is changed.
 
-    With a running operator its values are used, and secrets are masked. Otherwise they come from the files alone,
-    and no hook runs.
-    Keys are as Helm sees them.
+    The values are those of an operator that runs on this machine, or that --namespace or --kube-context names, and
+    then secrets are masked. Otherwise they come from the files alone, and no hook runs. Keys are as Helm sees them.
 
     \b
     Examples:
@@ -92,16 +104,24 @@ def render(
         raise click.UsageError("--diff compares with the cluster, so it cannot go with --offline")
     offline = offline or _names_files(config_files, flags)
     contents = [yamlio.load_map(file.read_bytes(), str(file)) for file in files]
-    if diff and offline:
+    contents += jsonio.loads(sys.stdin.buffer.read()) if values_on_stdin else []
+    remote = _running(debug_socket, offline=offline, needed=diff, files=jsonio.dumps(contents) if contents else b"")
+    if diff and not remote:
         from addon_operator.cli.plan import print_plan
         from addon_operator.values.overrides import Overrides
 
         if debug:
             raise click.UsageError("--debug shows a render, so it cannot go with a --diff of local files")
         raise SystemExit(
-            print_plan([name], flags, config_files, show_secrets=show_secrets, overrides=Overrides(contents, sets))
+            print_plan(
+                [name],
+                flags | named_cluster(),
+                config_files,
+                show_secrets=show_secrets,
+                overrides=Overrides(contents, sets),
+            )
         )
-    if remote := _running(debug_socket, offline=offline, needed=diff):
+    if remote:
         from addon_operator.authoring.debug_client import module_route
 
         body = jsonio.dumps({"files": contents, "sets": list(sets)})
@@ -115,7 +135,7 @@ def render(
     from addon_operator.offline.render import render as render_files
     from addon_operator.values.overrides import Overrides
 
-    settings = settings_from(flags)
+    settings = settings_from(_for_files(flags))
     loaded = from_files.load(settings, name, config_files)
     assert loaded.module
     try:
@@ -149,7 +169,7 @@ def values(
 ) -> None:
     """Show a module's resulting values.
 
-    With no running operator, --explain uses the files alone.
+    They come from the files alone, unless an operator runs on this machine, or --namespace or --kube-context names one.
 
     \b
     Examples:
@@ -173,7 +193,7 @@ def values(
         from addon_operator.documents import yamlio
         from addon_operator.offline import values as from_files
 
-        view = from_files.load(settings_from(flags), name, config_files).view
+        view = from_files.load(settings_from(_for_files(flags)), name, config_files).view
         assert view.own
         if not explain:
             both = {s.key: s.values if show_secrets else s.masked(s.values) for s in (view.global_section, view.own)}

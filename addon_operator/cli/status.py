@@ -2,12 +2,12 @@
 
 import click
 
-from addon_operator.cli.client import operator, output_option, show, socket_option
+from addon_operator.cli.client import operator, operator_options, output_option, show
 
 
 @click.command()
 @output_option("text", "json")
-@socket_option
+@operator_options
 def status(output: str, debug_socket: str | None) -> None:
     """Show each module's phase, and why it fails, waits or is disabled.
 

@@ -5,8 +5,9 @@ import base64
 import gzip
 import hashlib
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from addon_operator import logs
 from addon_operator.documents import jsonio
@@ -31,6 +32,25 @@ log = logs.logger("state")
 Name = tuple[str, str, str, str]  # of an object: API version, kind, namespace and name
 
 
+class Pause(NamedTuple):
+    """One that `module pause` began. Its times are RFC 3339 in UTC, which sorts as text."""
+
+    reason: str
+    since: str
+    until: str | None = None
+
+
+class SavedRevision(NamedTuple):
+    """What Helm's record does not say of a revision."""
+
+    revision: int
+    uid: str  # of the record; empty until helm has ended
+    cause: str
+    changed: Sequence[str]
+    objects: Mapping[str, int]  # by action
+    digests: Mapping[str, str]  # of `chart` and `patches`, to tell whether the next revision changes them
+
+
 @dataclass(frozen=True)
 class Saved:
     key: str = ""  # the module's values key
@@ -42,6 +62,8 @@ class Saved:
     sources: Mapping[str, str] = field(default_factory=dict)  # of `global`: those that had content, with their uids
     last_run: Mapping[str, str] = field(default_factory=dict)  # as hooks/fingerprint.py has it
     settings: Mapping[str, str] = field(default_factory=dict)  # of `global`: those that shape releases, for `plan`
+    pause: Pause | None = None
+    history: tuple[SavedRevision, ...] = ()
 
     @property
     def has_started(self) -> bool:
@@ -51,7 +73,13 @@ class Saved:
 
 def encode(name: str, saved: Saved) -> bytes:
     """Equal states give equal bytes. One that is not worth keeping gives none."""
-    if not (saved.has_started or saved.values or saved.kept or saved.sources or saved.last_run or saved.settings):
+    optional = {
+        "lastRun": saved.last_run,
+        "settings": saved.settings,
+        "pause": saved.pause and saved.pause._asdict(),
+        "history": [revision._asdict() for revision in saved.history],
+    }
+    if not (saved.has_started or saved.values or saved.kept or saved.sources or any(optional.values())):
         return b""
     values = [
         {"path": path, "file": result.hook, **result.setter._asdict()}
@@ -60,9 +88,9 @@ def encode(name: str, saved: Saved) -> bytes:
     ]
     fields = {"key": saved.key, "installed": saved.installed, "removing": saved.removing, "kept": saved.kept}
     flags = {"enabledBy": saved.memory.enabled_by, "heldDespite": saved.memory.held_despite}
-    for_plan = {key: part for key, part in (("lastRun", saved.last_run), ("settings", saved.settings)) if part}
+    present = {key: part for key, part in optional.items() if part}
     return jsonio.dumps(
-        {"version": VERSION, "name": name, "values": values, "sources": saved.sources} | fields | flags | for_plan
+        {"version": VERSION, "name": name, "values": values, "sources": saved.sources} | fields | flags | present
     )
 
 
@@ -85,6 +113,8 @@ def decode(text: bytes) -> tuple[str, Saved]:
         stored["sources"],
         stored.get("lastRun", {}),
         stored.get("settings", {}),
+        Pause(*(stored["pause"][key] for key in Pause._fields)) if "pause" in stored else None,
+        tuple(SavedRevision(*(one[key] for key in SavedRevision._fields)) for one in stored.get("history", ())),
     )
 
 

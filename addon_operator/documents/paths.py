@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from addon_operator.documents.jsonio import Json, dumps
+from addon_operator.documents.jsonio import Json, dumps, same
 
 Steps = tuple[str | int, ...]
 
@@ -63,3 +63,15 @@ def leaves(value: dict[str, Json], above: Steps = ()) -> Iterator[tuple[Steps, J
             yield from leaves(item, (*above, key))
         else:
             yield (*above, key), item
+
+
+def differing(old: dict[str, Json], new: dict[str, Json]) -> list[Steps]:
+    """The paths of the leaves that are not the same in both, in path order."""
+    before, after = dict(leaves(old)), dict(leaves(new))
+    paths = [
+        path
+        for path in before | after
+        if path not in before or path not in after or not same(before[path], after[path])
+    ]
+    above = {path[:length] for path in paths for length in range(len(path))}  # such as a map that was empty
+    return sorted({*paths} - above)

@@ -11,8 +11,8 @@ from addon_operator.helm.chart.crd_files import Shipped
 from addon_operator.helm.crd_changes import CREATED_BY, applied, migration_for
 from addon_operator.helm.crd_migration import migrate
 from addon_operator.kube.api import Api, retry_on_conflict
+from addon_operator.kube.conditions import condition_of, is_true
 from addon_operator.kube.discovery import CRDS
-from addon_operator.kube.health import condition_of, is_true
 from addon_operator.settings import Settings
 
 ESTABLISHED_SECONDS = 30

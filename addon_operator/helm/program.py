@@ -130,6 +130,11 @@ class Helm:
             flags.append("--server-side=false")  # which would refuse unknown fields, where Helm 3 warns
         await self.run([command, *arguments, *flags], gate=self._may_change)
 
+    async def test(self, namespace: str, release: str, timeout: float) -> None:
+        """`timeout` is for each of the chart's tests."""
+        flags = [f"--namespace={namespace}", f"--timeout={timeout:.3f}s"]
+        await self.run(["test", release, *flags], 2 * timeout + 300, self._may_change)
+
     async def run(self, arguments: Sequence[str], timeout: float | None = None, gate: Gate | None = None) -> str:
         """Its standard output. Warnings go to the log."""
         stdout, stderr = processes.Capture(_OUTPUT_LIMIT), processes.Capture(2**20)

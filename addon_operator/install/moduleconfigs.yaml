@@ -22,6 +22,9 @@ spec:
         - name: Phase
           type: string
           jsonPath: .status.phase
+        - name: Health
+          type: string
+          jsonPath: .status.health
         - name: Since
           type: date
           description: When the module last became ready, or stopped being ready.
@@ -29,6 +32,13 @@ spec:
         - name: Revision
           type: integer
           jsonPath: .status.revision
+        - name: Chart
+          type: string
+          jsonPath: .status.chartVersion
+        - name: Changed
+          type: date
+          description: When the last revision was made.
+          jsonPath: .status.lastChange
         - name: Enabled
           type: boolean
           priority: 1
@@ -68,6 +78,16 @@ spec:
                 phase:
                   type: string
                   description: Ready, Running, Waiting, Paused, Failed or Disabled.
+                health:
+                  type: string
+                  description: Healthy, Progressing, Degraded or Unknown. The condition Healthy says why.
+                chartVersion:
+                  type: string
+                  description: The version of the deployed chart.
+                lastChange:
+                  type: string
+                  format: date-time
+                  description: When the last revision was made.
                 message:
                   type: string
                   description: The last error, or why the module is disabled or waiting.
@@ -80,7 +100,7 @@ spec:
                   description: The generation of this object that the status describes.
                 conditions:
                   type: array
-                  description: Holds the condition Ready, for kubectl wait.
+                  description: Holds the conditions Ready and Healthy, for kubectl wait.
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys: [type]
                   items:

@@ -92,6 +92,11 @@ class Api:
                 return None
             raise
 
+    async def text(self, path: str, params: Mapping[str, str]) -> str:
+        """In one short attempt, such as a pod's log."""
+        async with self.transport.open("GET", path, params, {}, 5) as reply:
+            return await reply.text(errors="replace")
+
     async def create(self, resource: Resource, body: Json, **params: str) -> Json:
         metadata = body.get("metadata", {})
         repeatable = bool(metadata.get("name")) or not metadata.get("generateName") or "dryRun" in params

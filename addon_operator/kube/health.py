@@ -1,74 +1,163 @@
-"""What an object's status says about it. `addon-operator wait` imports this, so it needs no client."""
+"""Whether an object works, from its status alone. The rules are those of kstatus, which Flux and Helm 4 use too."""
+
+from collections.abc import Callable, Iterable
+from enum import StrEnum
+from typing import NamedTuple
 
 from addon_operator.documents.jsonio import Json
-from addon_operator.errors import OperatorError
+from addon_operator.kube.conditions import condition_of, is_true
+
+Kind = tuple[str, str]  # with its group first
+
+WORKLOADS: frozenset[Kind] = frozenset(
+    {
+        *(("apps", kind) for kind in ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet")),
+        ("batch", "Job"),
+        ("", "Pod"),
+    }
+)
+_GROUPS_WITHOUT_HEALTH = {"", "batch", "autoscaling", "policy"} | {
+    f"{group}.k8s.io"
+    for group in ("rbac.authorization", "admissionregistration", "networking", "scheduling", "storage")
+}
+_LONGEST_CAUSE = 200
 
 
-class NotReady(OperatorError):
-    pass
+class State(StrEnum):
+    """From best to worst."""
+
+    HEALTHY = "Healthy"
+    PROGRESSING = "Progressing"
+    UNKNOWN = "Unknown"
+    DEGRADED = "Degraded"
 
 
-def condition_of(object: Json, type: str) -> Json:
-    """Empty if there is none. A custom resource's status may have any shape."""
-    status = object.get("status")
-    conditions = status.get("conditions") if isinstance(status, dict) else None
-    for condition in conditions if isinstance(conditions, list) else ():
-        if isinstance(condition, dict) and str(condition.get("type")).lower() == type.lower():
-            return condition
-    return {}
+class Health(NamedTuple):
+    """The status of one object is `DEGRADED` only if it has failed for good."""
+
+    state: State
+    message: str = ""
 
 
-def is_true(object: Json, type: str) -> bool:
-    return bool(condition_of(object, type).get("status") == "True")
+HEALTHY = Health(State.HEALTHY)
 
 
-def why_unmet(object: Json, type: str, status: str) -> str | None:
-    if not (condition := condition_of(object, type)):
-        return f"it has no condition {type}"
-    if str(condition.get("status")).lower() != status.lower():
-        cause = condition.get("message") or condition.get("reason")
-        return f"{type} is {condition.get('status')}" + (f" ({str(cause)[:200]})" if cause else "")
-    observed = condition.get("observedGeneration")
-    if isinstance(observed, int) and 0 < observed < object["metadata"].get("generation", 0):
-        return f"{type} describes an earlier generation"
+def worst_first(found: Iterable[Health]) -> list[Health]:
+    return sorted(found, key=lambda health: -list(State).index(health.state))
+
+
+def kind_of(object: Json) -> Kind:
+    return object["apiVersion"].rpartition("/")[0], object["kind"]
+
+
+def has_rules(kind: Kind) -> bool:
+    """If not, an object of this kind is healthy as long as it exists, and need not be read."""
+    return kind in _BY_KIND or kind[0] not in _GROUPS_WITHOUT_HEALTH
+
+
+def health_of(object: Json) -> Health:
+    if early := before_its_status(object):
+        return early
+    if is_true(object, "Stalled"):
+        return _failed(_said(object, "Stalled"))
+    if is_true(object, "Reconciling"):
+        return _progressing(_said(object, "Reconciling"))
+    if rule := _BY_KIND.get(kind_of(object)):
+        return rule(object)
+    return _until(object, "Ready") if condition_of(object, "Ready") else HEALTHY
+
+
+def before_its_status(object: Json) -> Health | None:
+    """What holds whatever the status says."""
+    metadata, status = object["metadata"], object.get("status")
+    if "deletionTimestamp" in metadata:
+        return _progressing("it is terminating")
+    observed = status.get("observedGeneration") if isinstance(status, dict) else None
+    if observed is None and kind_of(object)[0] == "apps" and kind_of(object) in WORKLOADS:
+        observed = 0  # with no status at all, a DaemonSet would pass for one that no node needs
+    if isinstance(observed, int) and observed < metadata.get("generation", 0):
+        return _progressing("its controller has not seen the change yet")
     return None
 
 
-def why_unfinished(job: Json) -> str | None:
-    if is_true(job, "Complete"):
-        return None
-    if is_true(job, "Failed"):
-        return f"has failed ({condition_of(job, 'Failed').get('reason') or 'no reason given'})"
-    succeeded, needed = job.get("status", {}).get("succeeded", 0), job["spec"].get("completions", 1)
-    return None if succeeded >= needed else f"has {succeeded} of {needed} completions"
+def has_been_rolled_out(object: Json) -> bool:
+    """Only a Deployment's status tells that it was ready once."""
+    return (
+        not before_its_status(object) and condition_of(object, "Progressing").get("reason") == "NewReplicaSetAvailable"
+    )
 
 
-def why_not_ready(object: Json) -> str | None:
-    """For a workload, a Job or a pod. Raises NotReady if waiting is of no use."""
+def _progressing(why: str) -> Health:
+    return Health(State.PROGRESSING, why)
+
+
+def _failed(why: str) -> Health:
+    return Health(State.DEGRADED, why)
+
+
+def _said(object: Json, type: str) -> str:
+    condition = condition_of(object, type)
+    cause = str(condition.get("message") or condition.get("reason") or "")[:_LONGEST_CAUSE]
+    return f"{type} is {condition.get('status', 'not set')}" + (f" ({cause})" if cause else "")
+
+
+def _until(object: Json, type: str) -> Health:
+    return HEALTHY if is_true(object, type) else _progressing(_said(object, type))
+
+
+def _replicas(object: Json) -> Health:
     kind, spec, status = object["kind"], object.get("spec", {}), object.get("status", {})
-    if kind == "Job":
-        if is_true(object, "Failed"):
-            cause = condition_of(object, "Failed").get("message", "")
-            raise NotReady(f"Job {object['metadata']['name']} failed: {cause}")
-        return None if is_true(object, "Complete") or spec.get("suspend") else "it has not completed"
-    if kind == "Pod":
-        return (
-            None if is_true(object, "Ready") or status.get("phase") == "Succeeded" else f"it is {status.get('phase')}"
-        )
-    if spec.get("paused"):
-        return None
-    if status.get("observedGeneration", 0) < object["metadata"].get("generation", 0):
-        return "its controller has not seen the change yet"
+    if (progress := condition_of(object, "Progressing")).get("reason") == "ProgressDeadlineExceeded":
+        return _failed(f"its rollout has passed its deadline ({str(progress.get('message'))[:_LONGEST_CAUSE]})")
     strategy = spec.get("updateStrategy", {})
-    rolls = strategy.get("type") != "OnDelete" and kind != "ReplicaSet"
+    rolls = strategy.get("type") != "OnDelete" and kind != "ReplicaSet" and not spec.get("paused")
     if kind == "DaemonSet":
         wanted = status.get("desiredNumberScheduled", 0)
         updated, ready = status.get("updatedNumberScheduled", 0), status.get("numberAvailable", 0)
     else:
         wanted, updated = spec.get("replicas", 1), status.get("updatedReplicas", 0)
         ready = status.get("availableReplicas" if kind == "Deployment" else "readyReplicas", 0)
+    if spec.get("paused"):  # it makes no pods of its new template until somebody resumes it
+        wanted = min(wanted, status.get("replicas", 0))
     if rolls and updated < wanted - strategy.get("rollingUpdate", {}).get("partition", 0):
-        return f"{updated} of {wanted} pods are updated"
-    if kind == "Deployment" and status.get("replicas", 0) > updated:
-        return f"{status['replicas'] - updated} old pods are still there"
-    return f"{ready} of {wanted} pods are ready" if ready < wanted else None
+        return _progressing(f"{updated} of {wanted} updated")
+    if rolls and kind == "Deployment" and status.get("replicas", 0) > updated:
+        return _progressing(f"{status['replicas'] - updated} of {status['replicas']} pods are still the old ones")
+    return _progressing(f"{ready} of {wanted} ready") if ready < wanted else HEALTHY
+
+
+def _job(job: Json) -> Health:
+    if is_true(job, "Failed"):
+        return _failed(f"it has failed ({condition_of(job, 'Failed').get('message') or 'no reason is given'})")
+    is_done = is_true(job, "Complete") or job.get("spec", {}).get("suspend")
+    return HEALTHY if is_done else _progressing("it has not completed")
+
+
+def _pod(pod: Json) -> Health:
+    phase = pod.get("status", {}).get("phase")
+    if phase == "Failed":
+        return _failed("it has failed")
+    return HEALTHY if is_true(pod, "Ready") or phase == "Succeeded" else _progressing(f"it is {phase}, and not ready")
+
+
+def _claim(claim: Json) -> Health:
+    phase = claim.get("status", {}).get("phase")
+    if phase == "Lost":
+        return _failed("its volume is lost")
+    return HEALTHY if phase == "Bound" else _progressing("it is not bound")
+
+
+def _crd(crd: Json) -> Health:
+    if condition_of(crd, "NamesAccepted").get("status") == "False":
+        return _failed(_said(crd, "NamesAccepted"))
+    return _until(crd, "Established")
+
+
+_BY_KIND: dict[Kind, Callable[[Json], Health]] = {
+    **{kind: _replicas for kind in WORKLOADS if kind[0] == "apps"},
+    ("batch", "Job"): _job,
+    ("", "Pod"): _pod,
+    ("", "PersistentVolumeClaim"): _claim,
+    ("apiextensions.k8s.io", "CustomResourceDefinition"): _crd,
+    ("apiregistration.k8s.io", "APIService"): lambda service: _until(service, "Available"),
+}

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -55,6 +55,12 @@ def holder_of(files: Sequence[DefinitionFile], path: Steps) -> DefinitionFile:
     return next(file for at in prefixes for file in reversed(files) if find(file.content, at) is not ABSENT)
 
 
+class HealthCheck(NamedTuple):
+    group: str
+    kind: str
+    expressions: Mapping[str, str]  # by their keys in module.yaml
+
+
 @dataclass(frozen=True)
 class Definition:
     name: str | None = None
@@ -71,6 +77,8 @@ class Definition:
     wait: bool = False
     timeout: float = 300.0
     rollback: bool = False
+    test: bool = False
+    health_checks: tuple[HealthCheck, ...] = ()
     delete_data: bool = False
     adopt: bool = False
     replace_immutable: bool = False
@@ -123,6 +131,8 @@ def parse_definition(data: bytes, source: str, of_profiles: Sequence[DefinitionF
         wait=release.get("wait", False),
         timeout=timeout or Definition.timeout,
         rollback=release.get("rollback", False),
+        test=release.get("test", False),
+        health_checks=tuple(map(_health_check, release.get("healthCheckExprs", ()))),
         delete_data=release.get("deleteData", False),
         adopt=release.get("adopt", False),
         replace_immutable=release.get("replaceImmutable", False),
@@ -248,6 +258,11 @@ def _elsewhere(key: str) -> str:
     if sections:
         return f"; it belongs under {sections[0]}"
     return "; it belongs at the top level" if key in JSON_SCHEMA["properties"] else ""
+
+
+def _health_check(item: Json) -> HealthCheck:
+    expressions = {key: item[key].strip() for key in ("inProgress", "failed", "current") if key in item}
+    return HealthCheck(item["apiVersion"].rpartition("/")[0], item["kind"], expressions)
 
 
 def _module_constraint(text: str) -> Constraint:

@@ -86,6 +86,20 @@ JSON_SCHEMA: dict[str, Json] = {
             wait=_key("boolean", "The module succeeds only when its workloads are ready.", default=False),
             timeout=_text("How long to wait, such as 90s or 10m.", default="5m"),
             rollback=_key("boolean", "A failed or unready upgrade returns to the last good revision.", default=False),
+            test=_key("boolean", "Each revision must pass the chart's Helm tests.", default=False),
+            healthCheckExprs=_key(
+                "array",
+                "How to tell the health of a kind, in CEL over an object's top-level keys.",
+                items=_section(
+                    "The first expression that is true decides: inProgress, failed or current.",
+                    apiVersion=_text("The kind's group and version, such as cert-manager.io/v1."),
+                    kind=_text("Such as Certificate."),
+                    inProgress=_text("True while the object is not ready yet."),
+                    failed=_text("True if waiting is of no use."),
+                    current=_text("True if the object works."),
+                )
+                | {"required": ["apiVersion", "kind", "current"]},
+            ),
             deleteData=_key("boolean", "The module's data is scratch: its claims may be deleted.", default=False),
             adopt=_key("boolean", "Take over a release, or objects, that someone else has installed.", default=False),
             replaceImmutable=_key(

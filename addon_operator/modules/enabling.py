@@ -61,6 +61,7 @@ class Candidate:
     from_go: bool = False  # it has a release that the Go operator made
     installed: bool = False  # and its removal has not begun
     memory: Memory = field(default_factory=Memory)
+    paused: bool = False  # by `module pause`
 
 
 def before_script(
@@ -123,7 +124,7 @@ def when_gone(candidate: Candidate, obstacle: str) -> Enablement:
             obstacle = f"config values still enable it; set {flag} to false, or remove that"
         elif not configured.flag_known or (configured.problem and not configured.usable):
             obstacle = configured.problem or ""
-        elif configured.maintenance or candidate.memory.held_despite is not None:
+        elif configured.maintenance or candidate.paused or candidate.memory.held_despite is not None:
             obstacle = f"it is paused; set {flag} to false in config values to purge it"
     if obstacle:
         return Enablement(EnabledState.DISABLED_KEEP_RELEASE, obstacle)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from addon_operator.documents.jsonio import Json, same
-from addon_operator.documents.paths import dotted, leaves
+from addon_operator.documents.jsonio import Json
+from addon_operator.documents.paths import differing, dotted
 from addon_operator.helm.chart.crd_files import Shipped
 from addon_operator.helm.release.change import ObjectChange
 from addon_operator.helm.release.facts import ObjectFacts, Rules
@@ -55,9 +55,7 @@ class Baseline(Protocol):
 
 def what_changed(old: tuple[str, Json], new: tuple[str, Json]) -> str:
     """Each is a chart's version and its values. It names paths, and never a value."""
-    before, after = dict(leaves(old[1])), dict(leaves(new[1]))
-    paths = sorted(path for path in before.keys() | after.keys() if not same(before.get(path), after.get(path)))
-    paths = [path for path in paths if not any(other[: len(path)] == path and other != path for other in paths[:200])]
+    paths = differing(old[1], new[1])
     parts = [f"chart {old[0]} becomes {new[0]}"] if old[0] != new[0] else []
     if paths:
         more = f" and {len(paths) - 3} more" if len(paths) > 3 else ""

@@ -107,7 +107,13 @@ class Checkout:
             past, flag = self.past[module.name], self.values.flags.get(module.key)
             installed = (past.has_release or past.saved.installed) and not past.saved.removing
             candidate = Candidate(
-                module, self.configured[module.name], flag, past.from_go, installed, past.saved.memory
+                module,
+                self.configured[module.name],
+                flag,
+                past.from_go,
+                installed,
+                past.saved.memory,
+                bool(past.saved.pause),
             )
             if module.gone:
                 is_ignored = module.release_name == self.settings.helm_ignore_release

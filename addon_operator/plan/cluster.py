@@ -105,6 +105,8 @@ class Cluster:
 
     def pause_of(self, module: Module) -> Draft | None:
         enablement, saved = self.checkout.enablements[module.name], self.checkout.past[module.name].saved
+        if saved.pause:
+            return Draft("hold", f"it is paused: {saved.pause.reason}", is_news=False)
         paused = enablement.held or self.checkout.configured[module.name].maintenance
         releases = [*self._former[module.name], self._release_of(module)]
         if not any(is_frozen(r.history, paused=paused, was_installed=saved.installed) for r in releases):
@@ -152,7 +154,7 @@ class Cluster:
         if not draft.reason:
             draft.action, draft.reason = "install" if install else "upgrade", decision.reason
         if release.latest:
-            version, values = await self._records.given(release.latest)
+            (_, version), values = await self._records.given(release.latest)
             self._secrets.add_former_values(self.checkout.values, module, values)
             if comparison.differing:
                 draft.reason = what_changed((version, values), (version_of(inputs), inputs.values)) or draft.reason

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import ClassVar, Protocol
 
 from addon_operator.documents.jsonio import Json
-from addon_operator.kube.health import is_true, why_unfinished, why_unmet
+from addon_operator.kube.conditions import is_true, why_unfinished, why_unmet
 from addon_operator.pod.fields import Field
 from addon_operator.pod.placeholders import Facts
 from addon_operator.pod.template import render

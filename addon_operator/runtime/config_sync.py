@@ -44,7 +44,7 @@ class ConfigSync:
     ) -> None:
         self.store, self.stored = Store(api, settings), ConfigObjects()
         self.sections: dict[str, SectionConfig] = {}
-        self.edited: Callable[[set[str]], None] = lambda sections: None
+        self.edited: Callable[[set[str], list[str]], None] = lambda sections, sources: None
         self.log_events = False
         self._api, self._settings, self._values = api, settings, values
         self._saver, self._metrics, self._changed = saver, metrics, changed
@@ -164,9 +164,10 @@ class ConfigSync:
 
     async def _take(self, stored: ConfigObjects, *, by_user: bool = True) -> bool:
         resolved = await asyncio.to_thread(resolve, stored.sources, dict(self._values.sections), self.sections)
+        sources = stored.sources.unlike(self.stored.sources)
         edited, touched = self._put(stored, resolved)
         if edited and by_user:
-            self.edited(touched)
+            self.edited(touched, sources)
         self._changed()
         return edited
 

@@ -1,6 +1,7 @@
 """Which releases are ours, and which module each belongs to."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 
 from addon_operator import logs
 from addon_operator.config.saved import Saved
@@ -8,7 +9,7 @@ from addon_operator.helm.release.ownership import Assignment, assign, gone_modul
 from addon_operator.helm.release.records import TAKEN_OVER, Record, Records
 from addon_operator.helm.release.state import Release
 from addon_operator.helm.render.inputs import ReleaseKey
-from addon_operator.kube.mirror import Mirror
+from addon_operator.kube.mirror import Key, Mirror
 from addon_operator.kube.watches import Watches
 from addon_operator.modules.catalog import Catalog, Module
 
@@ -21,6 +22,8 @@ class Inventory:
         self._releases: dict[ReleaseKey, Release] = {}
         self._assigned: Mapping[str, Assignment] = {}
         self._mirrors: dict[str, Mirror] = {}  # of the records in each namespace
+        self._watched: dict[ReleaseKey, dict[str, Record]] = {}  # the same records, by release and name
+        self.listeners: dict[ReleaseKey, Callable[[], None]] = {}  # each is told when its release's records change
         self._surveyed = False
 
     @property
@@ -66,17 +69,35 @@ class Inventory:
         """All that exist and are ours."""
         return [release for release in (*self.former_releases(module), self.release_of(module)) if release.is_ours]
 
-    def revision_of(self, module: str, *, frozen: bool) -> int | None:
-        """The one that Helm has. Plain `helm` can make it at any time, so it comes from a watch."""
+    def watched_history(self, key: ReleaseKey) -> list[Record]:
+        """Oldest first. Plain `helm` can make a revision at any time, so they come from a watch."""
+        if key.namespace not in self._mirrors:
+            query, observe = self._records.query(key.namespace, ""), partial(self._observe, key.namespace)
+            self._mirrors[key.namespace] = Mirror(self._watches, query, observe, Record.of)
+        if not self._mirrors[key.namespace].complete:
+            return self._releases[key].history
+        return sorted(self._watched.get(key, {}).values(), key=lambda record: record.revision)
+
+    def _observe(self, namespace: str, changed: Key | None) -> None:
+        records = self._mirrors[namespace].objects
+        if changed is None:
+            self._watched = {key: found for key, found in self._watched.items() if key.namespace != namespace}
+            touched = {key for key in self.listeners if key.namespace == namespace}
+        else:
+            touched = {ReleaseKey(namespace, changed[1].removeprefix("sh.helm.release.v1.").rpartition(".v")[0])}
+            for key in touched & self._watched.keys():
+                self._watched[key].pop(changed[1], None)
+                if not self._watched[key]:
+                    del self._watched[key]
+        for record in records.values() if changed is None else filter(None, [records.get(changed)]):
+            self._watched.setdefault(record.release, {})[record.object_name] = record
+        for key in touched & self.listeners.keys():
+            self.listeners[key]()
+        self._changed()
+
+    def latest_of(self, module: str, *, frozen: bool) -> Record | None:
+        """The revision that Helm has. A module that is at work may know of one sooner than the watch."""
         if not (releases := self.releases_of(module)):
             return None
-        key, read = releases[-1].key, releases[-1].history[-1]
-        if key.namespace not in self._mirrors:
-            query = self._records.query(key.namespace, "")
-            self._mirrors[key.namespace] = Mirror(self._watches, query, lambda _: self._changed(), Record.of)
-        mirror, revision = self._mirrors[key.namespace], read.revision
-        if frozen and mirror.complete:
-            return max((record.revision for record in mirror.objects.values() if record.release == key), default=None)
-        while (key.namespace, f"sh.helm.release.v1.{key.name}.v{revision + 1}") in mirror.objects:
-            revision += 1
-        return revision
+        known = [*self.watched_history(releases[-1].key)[-1:], *([] if frozen else releases[-1].history[-1:])]
+        return max(known, key=lambda record: record.revision, default=None)

@@ -5,8 +5,6 @@ cannot renew it stops. Without, no standby may be there to take over, so the lea
 """
 
 import asyncio
-import re
-import socket
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -14,12 +12,12 @@ from addon_operator import logs
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.kube.api import Api, ApiError, Query, Resource
+from addon_operator.kube.leases import identity_of, lease_name
 from addon_operator.kube.mirror import Mirror
 from addon_operator.kube.watches import Watches
 from addon_operator.runtime.background import wait_and_clear
 from addon_operator.settings import Settings
 
-LEASE = "addon-operator-leader-election"
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases", True)
 NOT_READY = "addon-operator.io/not-ready"  # holds the leader's identity until its first converge is done
 DEV = "addon-operator.io/dev"  # `addon-operator dev` ran the last holder
@@ -29,21 +27,6 @@ OVERDUE_SECONDS = 15  # since the last renewal; then no helm starts
 GIVE_UP_SECONDS = 28  # leaves time to stop hooks and helm before anybody else may take over
 
 log = logs.logger("leadership")
-
-
-def lease_name(settings: Settings) -> str:
-    """The usual ConfigMap has the same Lease with and without high availability, so turning that on is safe."""
-    if settings.high_availability or settings.config_map == "addon-operator":
-        return LEASE
-    return f"{LEASE}.{settings.config_map}"[:253].rstrip(".-")
-
-
-def identity_of(settings: Settings) -> str:
-    """The same for a process that is restarted in its place, and for no two that can run at once."""
-    rest = f"{re.sub('[.:]', '-', settings.listen_address)}.{settings.namespace}"
-    return (
-        f"{settings.pod}.{rest}.pod" if settings.pod else f"{socket.gethostname()}:{settings.listen_port}.{rest}.host"
-    )
 
 
 def holder_of(lease: Json) -> str:

@@ -20,6 +20,8 @@ from addon_operator.runtime.dispatch.hook_set import Dispatch
 from addon_operator.runtime.dispatch.outputs import ClusterWriter
 from addon_operator.runtime.dispatch.queues import NamedQueues
 from addon_operator.runtime.dispatch.runner import HookRunner
+from addon_operator.runtime.health.monitor import HealthSources
+from addon_operator.runtime.health.pods import PodWatches
 from addon_operator.runtime.inventory import Inventory
 from addon_operator.runtime.kept import KeptObjects
 from addon_operator.runtime.lifecycle.crds import CrdApplier
@@ -28,6 +30,7 @@ from addon_operator.runtime.lifecycle.enabling import Enabling
 from addon_operator.runtime.lifecycle.global_hooks import GlobalHooks
 from addon_operator.runtime.lifecycle.module import ModuleRunner
 from addon_operator.runtime.lifecycle.modules import ModuleRunners
+from addon_operator.runtime.lifecycle.pauses import Pauses
 from addon_operator.runtime.lifecycle.release import Releasing
 from addon_operator.runtime.lifecycle.removal import Removal
 from addon_operator.runtime.loading import ModuleLoader
@@ -82,22 +85,34 @@ class Operator:
         )
         self.converger = converger = Converger(driver, modules, changed)
         self.runners = runners = ModuleRunners(modules, self.global_hooks.hooks, enabling)
-        labels = dict(settings.extra_labels)
+        labels, object_watches = dict(settings.extra_labels), ObjectWatches(s.watches)
+        releasing = Releasing(
+            releases, inventory, enabling, values, saver, self.events, runners.shipper_of, settings.use_nelm
+        )
+        self.pauses = Pauses(converger, releasing)
         runner_for = partial(
             ModuleRunner,
             converge=converger,
             dispatch=dispatch,
-            releasing=Releasing(
-                releases, inventory, enabling, values, saver, self.events, runners.shipper_of, settings.use_nelm
-            ),
+            releasing=releasing,
             auto_heal=AutoHeal(
                 s.healing_api,
                 releases.records,
-                ObjectWatches(s.watches),
+                object_watches,
                 enabling.is_paused,
                 labels,
                 s.background,
                 s.metrics,
+                changed,
+            ),
+            health=HealthSources(
+                s.healing_api,
+                releases.records,
+                inventory,
+                object_watches,
+                PodWatches(s.watches),
+                labels,
+                s.background,
                 changed,
             ),
             crds=CrdApplier(s.crds, releases, self.kept, settings, s.timeline),
@@ -140,6 +155,7 @@ class Operator:
         background.keep("Saving the operator's state", self.saver.run)
         background.keep("Recording Events", self.events.run)
         background.keep("Following the modules directories", self.loader.follow_swaps)
+        background.keep("Ending pauses", self.pauses.end_in_time)
         await self.changed.until(self._may_begin)
         self.has_begun = True
         await self.converger.run()
@@ -164,7 +180,7 @@ class Operator:
         """A helm that is changing a release gets `grace` seconds to finish. Everything else stops at once."""
         for hooks in self.runners.hook_sets():
             hooks.dismiss()
-        await self.converger.close(grace)
+        await asyncio.gather(self.converger.close(grace), self.pauses.close(grace))
         await self.webhooks.close()
         self.global_hooks.hooks.stop()
         queues = (self.global_hooks.lane, *self.queues.by_name.values())

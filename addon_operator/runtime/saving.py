@@ -22,7 +22,7 @@ class Saver:
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._unwritten: set[str] = set()
         self._due = asyncio.Event()
-        self._refused = False
+        self.is_refused = False
         self._too_large: set[str] = set()
 
     def __getitem__(self, name: str) -> Saved:
@@ -66,9 +66,9 @@ class Saver:
     def _note_refusal(self, error: ApiError) -> None:
         if error.status != 403:
             raise error
-        if not self._refused:
+        if not self.is_refused:
             log.warn("Nothing is remembered across a restart, for lack of the right to Secrets", error=str(error))
-        self._refused = True
+        self.is_refused = True
 
     async def run(self) -> None:
         while True:

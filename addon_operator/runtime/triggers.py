@@ -17,9 +17,11 @@ class Triggers:
     def __init__(self, converger: Converger, hurry_global_hooks: Callable[[], None]) -> None:
         self._converger, self._modules, self._hurry_global_hooks = converger, converger.modules, hurry_global_hooks
 
-    def config_edited(self, sections: Collection[str]) -> None:
+    def config_edited(self, sections: Collection[str], sources: Sequence[str] = ()) -> None:
         """`sections` are those whose config values, maintenance or confirmation changed."""
-        cause = Cause("KubeConfigChanged")
+        cause = Cause(
+            "KubeConfigChanged", {"source": " and ".join(f"the {name}" for name in sources)} if sources else {}
+        )
         self._converger.configuration_changed(cause)
         if GLOBAL in sections:
             self._shared_values_changed()

@@ -24,6 +24,16 @@ class Sources:
     module_configs: Mapping[str, dict[str, Json]] = field(default_factory=dict)  # each one's spec, by name
     secret: Mapping[str, bytes] = field(default_factory=dict, repr=False)
 
+    def unlike(self, other: "Sources") -> list[str]:
+        """The sources that say something else there."""
+        specs = [{name: spec for name, spec in one.module_configs.items() if spec} for one in (self, other)]
+        pairs = {
+            CONFIG_MAP: (self.config_map, other.config_map),
+            MODULE_CONFIG: (specs[0], specs[1]),
+            SECRET: (self.secret, other.secret),
+        }
+        return [source for source, (mine, theirs) in pairs.items() if mine != theirs]
+
 
 @dataclass(frozen=True)
 class SectionConfig:

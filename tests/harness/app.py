@@ -50,7 +50,7 @@ class App:
         self.path = tree.module("app", template=MAPS)
         self.shared = {"zone": "a"}  # the global values
         self.release = None  # as the last `apply` or `uninstall` left it
-        self.steps, self.waits, self.kept = [], [], []
+        self.steps, self.waits, self.kept, self.made = [], [], [], []
         self.configure()
 
     def configure(self, **changes):
@@ -132,6 +132,13 @@ class App:
 
     def writing(self):
         return nullcontext()
+
+    def making(self, new):
+        self.made.append(new)
+        return nullcontext()
+
+    def taking_as_it_is(self, record):
+        pass
 
     def waiting_for(self, what):
         self.waits.append(what)

@@ -60,7 +60,7 @@ async def test_a_claim_that_only_helms_own_render_drops_is_kept(app):
         return timed(operation)
 
     app.timed = delete_before_helm
-    assert await app.apply(maps={"one": {"a": "1"}}) == ["template", "upgrade"]
+    assert (await app.apply(maps={"one": {"a": "1"}}))[:2] == ["template", "upgrade"]
     assert (app.objects.uid(claim()), app.objects.kept_from(claim())) == (uid, "app")
     assert app.maps() == {"one": {"a": "1"}}
 

@@ -6,8 +6,9 @@ from contextlib import AsyncExitStack
 import pytest
 
 from addon_operator.kube.api import Connection, connect
+from addon_operator.kube.leases import LEASE
 from addon_operator.runtime import leadership
-from addon_operator.runtime.leadership import LEASE, Election
+from addon_operator.runtime.leadership import Election
 from addon_operator.settings import Settings
 
 

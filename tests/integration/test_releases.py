@@ -17,9 +17,9 @@ from addon_operator.helm.program import HelmFailed
 from addon_operator.helm.release import maintenance, records
 from addon_operator.helm.release.records import MAINTENANCE
 from addon_operator.helm.release.rollback import RolledBack
+from addon_operator.helm.release.wait import NotReady
 from addon_operator.helm.release.writer import Refused
 from addon_operator.helm.render.inputs import ReleaseKey
-from addon_operator.kube.health import NotReady
 from tests.harness import crd, until
 
 DEPLOYMENT = """\

@@ -10,9 +10,9 @@ from addon_operator.helm.release.attempt import Request
 from addon_operator.helm.release.change import Action, change_of
 from addon_operator.helm.release.comparison import Renders
 from addon_operator.helm.release.decision import Need
+from addon_operator.helm.release.dry_run import foresee
 from addon_operator.helm.release.gate import Why
 from addon_operator.helm.release.observe import Recorded
-from addon_operator.helm.release.upgrade import tried
 from addon_operator.helm.release.wait import Superseded
 from addon_operator.helm.release.writer import Refused
 from addon_operator.kube.api import Connection, connect
@@ -131,8 +131,8 @@ async def test_working_out_a_change_writes_nothing(app, proxy):
         await writer.release.read(keep_objects=True)
         decision, _ = await reconcile.examine(writer.records, writer.release, renders, Request(inputs))
         rendered = await renders.first()
-        facts = await writer.observe(await Recorded.read(writer.records, writer.release.history), rendered.objects)
-        facts = await tried(app.api, writer.observer(), facts, rendered, forced=False)
+        recorded = await Recorded.read(writer.records, writer.release.history)
+        facts = await foresee(app.api, writer.observer(), recorded, rendered, install=False)
 
     actions = {change.ref.name: change.action for change in change_of(facts, writer.rules, Why.DROPPED).objects}
     assert decision.need is Need.UPGRADE

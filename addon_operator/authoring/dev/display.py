@@ -13,6 +13,7 @@ from rich.text import Text
 from addon_operator.authoring.tables import STATUS_HEADINGS, printable, status_row, status_summary, status_text
 
 _STYLES = {"Ready": "green", "Running": "cyan", "Waiting": "yellow", "Failed": "bold red", "Disabled": "dim"}
+_STYLES |= {"Healthy": "green", "Progressing": "yellow", "Degraded": "bold red"}
 _LONGEST_MESSAGE = 400
 
 
@@ -54,8 +55,15 @@ class Display:
         for heading in STATUS_HEADINGS:
             table.add_column(heading, no_wrap=heading != "MESSAGE", overflow="fold")
         for module in self._status["modules"]:
-            name, phase, revision, duration, message = map(printable, status_row(module))
+            name, phase, health, revision, duration, message = map(printable, status_row(module))
             if len(message) > _LONGEST_MESSAGE:
                 message = f"{message[:_LONGEST_MESSAGE]}… (`addon-operator status` has the rest)"
-            table.add_row(Text(name), Text(phase, _STYLES.get(phase, "")), revision, duration, Text(message))
+            table.add_row(
+                Text(name),
+                Text(phase, _STYLES.get(phase, "")),
+                Text(health, _STYLES.get(health, "")),
+                revision,
+                duration,
+                Text(message),
+            )
         return Group(table, Text(f"\n{status_summary(self._status)}"), *notice)

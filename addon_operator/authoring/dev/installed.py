@@ -6,7 +6,8 @@ from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.helm.release.records import OWNER_NAMESPACE, Records
 from addon_operator.kube.api import Connection, connect
-from addon_operator.runtime.leadership import DEV, LEASES, holder_of, lease_name
+from addon_operator.kube.leases import lease_name
+from addon_operator.runtime.leadership import DEV, LEASES, holder_of
 from addon_operator.settings import Settings
 
 _DEV_NAMESPACE = "addon-operator-dev"

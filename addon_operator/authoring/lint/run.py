@@ -11,6 +11,7 @@ from pathlib import Path
 from addon_operator.authoring.lint import unread
 from addon_operator.authoring.lint.chart import lint_chart
 from addon_operator.authoring.lint.findings import Finding, Severity, findings_of
+from addon_operator.authoring.lint.health import lint_health_checks
 from addon_operator.authoring.lint.hooks import lint_hooks, lint_script
 from addon_operator.authoring.lint.values import lint_public, lint_static_values
 from addon_operator.errors import InvalidInput, OperatorError
@@ -127,6 +128,7 @@ class _Linter:
         async def of_module(module: Module) -> list[Finding]:
             findings = [finding for problem in module.problems for finding in findings_of(problem, module.path)]
             findings += [*lint_static_values(module.section), *lint_public(module, catalog.modules)]
+            findings += lint_health_checks(module)
             return findings + config_faults(module.name) + await _guarded(release(module), module.path)
 
         findings = [found for found in _ignored_files(catalog) if not self.names or found.module in self.names]

@@ -21,6 +21,7 @@ class Request:
     absent: Sequence[Ref] = ()
     superseded: asyncio.Event = field(default_factory=asyncio.Event)  # set when the inputs may have changed
     newer_inputs: Callable[[], Awaitable[Inputs]] | None = None
+    is_frozen: Callable[[], bool] = lambda: False  # a pause may begin at any moment
     deadline: Callable[[Record], float] | None = None  # for a revision's workloads, on the loop's clock
 
 

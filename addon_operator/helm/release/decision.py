@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
-from addon_operator.helm.release.records import DIGEST, REJECTED, UNPROVEN, Record
+from addon_operator.errors import OperatorError
+from addon_operator.helm.release.records import DIGEST, REJECTED, RENDERED, UNPROVEN, Record
 from addon_operator.helm.render.manifests import Ref
 
 
@@ -102,3 +103,22 @@ def rollback_target(history: Sequence[Record]) -> Record | None:
     """The last revision before the newest that worked."""
     good = [r for r in _whole(history) if r is not history[-1] and not r.note(UNPROVEN)]
     return good[-1] if good else None
+
+
+def chosen_target(history: Sequence[Record], asked: int | None) -> Record:
+    """For a rollback by hand. By default it passes over the revisions that hold the same as the present one."""
+    present, whole = history[-1], _whole(history)
+    if asked is None:
+        rendered = present.status == "deployed" and present.note(RENDERED)
+        others = [record for record in history[:-1] if record.note(RENDERED) != rendered or not rendered]
+        if target := rollback_target([*others, present]):
+            return target
+        raise OperatorError(f"release {present.release} has no earlier revision that differs and has worked")
+    if not (target := next((record for record in history if record.revision == asked), None)):
+        known = ", ".join(str(record.revision) for record in history)
+        raise OperatorError(f"release {present.release} has no revision {asked}; it has {known}")
+    if target not in whole:
+        raise OperatorError(f"revision {asked} of release {present.release} was never applied in full")
+    if target is present:
+        raise OperatorError(f"release {present.release} is at revision {asked} already")
+    return target

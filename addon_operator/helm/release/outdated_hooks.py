@@ -6,7 +6,7 @@ from addon_operator.helm.render.manifests import Ref, ref_of
 
 
 class OutdatedHooks:
-    """Tells whether newer inputs change or drop a hook."""
+    """Tells whether newer inputs change or drop a hook. A pause wants none."""
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt, self._renders = attempt, attempt.renders
@@ -14,6 +14,8 @@ class OutdatedHooks:
 
     async def __call__(self, hook: Ref) -> bool:
         attempt, request = self._attempt, self._attempt.request
+        if request.is_frozen():
+            return True
         if not (request.newer_inputs and request.superseded.is_set()):
             return False
         rendered = await attempt.renders.first()

@@ -2,9 +2,29 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol
+from dataclasses import dataclass
+from typing import Literal, Protocol
 
-from addon_operator.helm.release.change import ObjectChange
+from addon_operator.documents.paths import Steps
+from addon_operator.helm.release.change import Change, ObjectChange
+from addon_operator.helm.release.records import ChartVersion, Record
+from addon_operator.helm.release.state import Release
+from addon_operator.helm.render.inputs import Inputs
+
+
+@dataclass(frozen=True)
+class NewRevision:
+    """One that helm is about to make."""
+
+    release: Release
+    command: Literal["install", "upgrade", "rollback"]
+    change: Change
+    chart: ChartVersion
+    made_from: Inputs | Record  # a rollback's target
+    former: Record | None  # the revision that the next two compare with
+    former_chart: ChartVersion | None
+    changed_values: Sequence[Steps]
+    why: str = ""  # if the cause is not that of the module's run
 
 
 class Progress(Protocol):
@@ -12,6 +32,12 @@ class Progress(Protocol):
 
     def writing(self) -> AbstractContextManager[None]:
         """Stopping meanwhile would leave the release half done."""
+
+    def making(self, new: NewRevision) -> AbstractContextManager[None]:
+        """At its end, the release's history is current."""
+
+    def taking_as_it_is(self, record: Record) -> None:
+        """Someone else made this revision, and it is about to get our labels."""
 
     def waiting_for(self, what: str) -> None: ...
 

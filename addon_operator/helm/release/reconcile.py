@@ -10,15 +10,15 @@ from addon_operator.helm.release.attempt import Attempt, Request
 from addon_operator.helm.release.change import Change
 from addon_operator.helm.release.comparison import Comparison, Renders, compare
 from addon_operator.helm.release.decision import Decision, Need, Situation, decide
-from addon_operator.helm.release.records import GO_CHECKSUM, NAMED, UNCHECKED, UNPROVEN, Records
+from addon_operator.helm.release.helm_tests import run_tests
+from addon_operator.helm.release.records import DIGEST, GO_CHECKSUM, NAMED, UNCHECKED, UNPROVEN, Records
 from addon_operator.helm.release.rollback import roll_back, stay_rolled_back
 from addon_operator.helm.release.state import Release
-from addon_operator.helm.release.upgrade import check_objects, upgrade
+from addon_operator.helm.release.upgrade import upgrade
 from addon_operator.helm.release.writer import Refused, Writer
 from addon_operator.helm.render import werf
 from addon_operator.helm.render.manifests import Manifest
 from addon_operator.helm.render.renderer import Renderer
-from addon_operator.kube.health import NotReady
 
 
 class Outcome(NamedTuple):
@@ -49,9 +49,9 @@ async def apply(writer: Writer, renderer: Renderer, request: Request, *, nelm: b
         elif not release.history[-1].note(NAMED):  # earlier versions of the operator did not note it
             await writer.label({NAMED: inputs.named_digest}, release.history[-1].rejected_because)
         if release.history[-1].note(UNCHECKED):  # an earlier try ended before it got this far
-            await check_objects(attempt, await writer.records.objects(release.history[-1]))
-        await _await_workloads(attempt)
-    except (HelmFailed, NotReady) as error:
+            await writer.check_objects(await writer.records.objects(release.history[-1]))
+        await _prove(attempt)
+    except (HelmFailed, wait.NotReady) as error:
         if inputs.module.definition.rollback:
             await roll_back(attempt, error)
         raise
@@ -85,13 +85,16 @@ async def examine(
 
 async def _relabel(attempt: Attempt, rendered: Manifest) -> None:
     latest = attempt.writer.release.history[-1]
+    if not latest.note(DIGEST):
+        attempt.writer.progress.taking_as_it_is(latest)
     kept = {note: latest.note(note) for note in (UNCHECKED, UNPROVEN)}
     # The Go operator's checksum stays, so that it would not upgrade either if it came back.
     kept[GO_CHECKSUM] = latest.labels.get(GO_CHECKSUM, rendered.checksum)
     await attempt.writer.label(attempt.labels(latest.revision, rendered) | kept)
 
 
-async def _await_workloads(attempt: Attempt) -> None:
+async def _prove(attempt: Attempt) -> None:
+    """Waits for the workloads and runs the chart's tests, as far as module.yaml asks."""
     writer, request = attempt.writer, attempt.request
     definition, latest = request.inputs.module.definition, writer.release.history[-1]
     deployed = await writer.release.read(keep_objects=definition.drift != "ignore")
@@ -100,7 +103,15 @@ async def _await_workloads(attempt: Attempt) -> None:
             request.deadline(latest) if request.deadline else asyncio.get_running_loop().time() + definition.timeout
         )
         await wait.wait(
-            writer.api, deployed.awaited, latest.created, deadline, request.superseded, writer.progress.waiting_for
+            writer.api,
+            deployed.awaited,
+            definition.health_checks,
+            latest.created,
+            deadline,
+            request.superseded,
+            writer.progress.waiting_for,
         )
     if latest.note(UNPROVEN):
+        if definition.test:
+            await run_tests(writer, definition.timeout, request.superseded)
         await writer.label({UNPROVEN: ""})

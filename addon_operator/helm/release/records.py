@@ -6,6 +6,7 @@ import gzip
 import hashlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from addon_operator.documents import jsonio
 from addon_operator.documents.jsonio import Json
@@ -33,7 +34,7 @@ NAMED = "addon-operator.io/named-inputs"  # the digest of those that the chart n
 RENDERED = "addon-operator.io/rendered"  # the checksum of the objects that they rendered
 HOOKS = "addon-operator.io/rendered-hooks"  # and that of Helm's hooks
 UNCHECKED = "addon-operator.io/unchecked"  # its objects have not been looked at since helm ended
-UNPROVEN = "addon-operator.io/unproven"  # its workloads have not been ready yet
+UNPROVEN = "addon-operator.io/unproven"  # it has not been ready or passed its tests yet, or was rolled back by hand
 REJECTED = "addon-operator.io/rejected"  # the digest that was rolled back
 REVISION = "addon-operator.io/revision"  # Helm copies labels to later revisions; those from DIGEST on hold for this one
 REJECTED_BECAUSE = "addon-operator.io/rejected-because"  # an annotation
@@ -94,6 +95,20 @@ class Record:
 
     def note(self, label: str) -> str:
         return self.labels.get(label, "") if self.labels.get(REVISION) == str(self.revision) else ""
+
+
+class ChartVersion(NamedTuple):
+    name: str
+    version: str
+
+    def __str__(self) -> str:
+        """As `helm list` shows it."""
+        return f"{self.name}-{self.version}"
+
+
+def _chart_of(release: Json) -> ChartVersion:
+    metadata = (release.get("chart") or {}).get("metadata") or {}
+    return ChartVersion(str(metadata.get("name", "")), str(metadata.get("version", "")))
 
 
 def owner_of(settings: Settings) -> tuple[str, str]:
@@ -184,6 +199,9 @@ class Records:
         return replace(record, has_legacy_checksum=LEGACY_CHECKSUM in values)
 
     async def manifest(self, record: Record) -> Manifest:
+        return (await self.contents(record))[1]
+
+    async def contents(self, record: Record) -> tuple[ChartVersion, Manifest]:
         release = (await self._release(record))[1]
         text, hooks = release.get("manifest") or "", [hook["manifest"] for hook in release.get("hooks") or ()]
 
@@ -191,21 +209,28 @@ class Records:
             # Helm stores a hook without the last newline that a render shows.
             return Manifest(text, manifests.objects_in(text), manifests.objects_in(as_helm_3("\n---\n".join(hooks))))
 
-        return await off_loop(len(text), parse)
+        return _chart_of(release), await off_loop(len(text), parse)
 
     async def objects(self, record: Record) -> list[Json]:
         return (await self.manifest(record)).objects
 
-    async def given(self, record: Record) -> tuple[str, dict[str, Json]]:
-        """The version of a revision's chart, and its values."""
+    async def given(self, record: Record) -> tuple[ChartVersion, dict[str, Json]]:
+        """A revision's chart and values."""
         release = (await self._release(record))[1]
-        return str(((release.get("chart") or {}).get("metadata") or {}).get("version", "")), release.get("config") or {}
+        return _chart_of(release), release.get("config") or {}
 
-    async def running_hooks(self, record: Record) -> list[Json]:
-        """Helm notes in the record which of the chart's hooks it has started and not seen end."""
+    async def summary(self, record: Record) -> tuple[ChartVersion, str]:
+        """A revision's chart, and what Helm says of it, such as `Rollback to 2`."""
+        release = (await self._release(record))[1]
+        return _chart_of(release), str((release.get("info") or {}).get("description", ""))
+
+    async def unfinished_hooks(self, record: Record) -> list[Json]:
+        """Helm notes in the record which of the chart's hooks it has started and not seen succeed."""
         hooks = (await self._release(record))[1].get("hooks") or ()
-        running = [hook["manifest"] for hook in hooks if (hook.get("last_run") or {}).get("phase") == "Running"]
-        return manifests.objects_in("\n---\n".join(running))
+        texts = [
+            hook["manifest"] for hook in hooks if (hook.get("last_run") or {}).get("phase") in ("Running", "Failed")
+        ]
+        return manifests.objects_in("\n---\n".join(texts))
 
     async def label(self, record: Record, labels: Mapping[str, str], rejected_because: str = "") -> Record:
         if all(record.labels.get(key, "") == value for key, value in labels.items()):

@@ -27,4 +27,14 @@ class Releases:
 
     def writer(self, module: Module, release: Release, crd_user: CrdUser, progress: Progress) -> Writer:
         helm, rules = self.renderer.helm, self.rules(module, release)
-        return Writer(self.api, helm, self.records, release, module.name, rules, crd_user, progress)
+        return Writer(
+            self.api,
+            helm,
+            self.records,
+            release,
+            module.name,
+            rules,
+            module.definition.drift_ignore,
+            crd_user,
+            progress,
+        )

@@ -1,16 +1,20 @@
-"""Returns a release to its last good revision, and keeps it there until its inputs change."""
+"""Returns a release to an earlier revision: when asked to, or after a failed upgrade and until its inputs change."""
 
+from dataclasses import replace
 from typing import NoReturn
 
 from addon_operator import logs
+from addon_operator.documents.paths import differing
 from addon_operator.errors import OperatorError
-from addon_operator.helm.release import keeping, records, recover
+from addon_operator.helm.release import records, recover
 from addon_operator.helm.release.attempt import Attempt
 from addon_operator.helm.release.change import Change, change_of
-from addon_operator.helm.release.decision import rollback_target
+from addon_operator.helm.release.decision import chosen_target, rollback_target
+from addon_operator.helm.release.dry_run import foresee
 from addon_operator.helm.release.gate import Why
 from addon_operator.helm.release.live import located
 from addon_operator.helm.release.observe import Recorded
+from addon_operator.helm.release.progress import NewRevision
 from addon_operator.helm.release.records import Record
 from addon_operator.helm.release.writer import Writer
 from addon_operator.helm.render.manifests import ref_of
@@ -31,42 +35,68 @@ async def roll_back(attempt: Attempt, cause: OperatorError) -> None:
     latest = release.history[-1]
     if latest.status == "failed" or (latest.status == "deployed" and latest.note(records.UNPROVEN)):
         log.warn(f"Rolling release {release.key} back to revision {target.revision}", error=str(cause))
-        await _reject(attempt, target, logs.masked(str(cause)))
+        await _reject(attempt, target, logs.masked(str(cause)), f"revision {latest.revision} did not work")
         raise RolledBack(f"rolled back to revision {target.revision}: {cause}") from cause
 
 
 async def stay_rolled_back(attempt: Attempt) -> NoReturn:
     latest, name = attempt.writer.release.history[-1], attempt.writer.module
     if attempt.request.absent:
-        await _reject(attempt, latest, latest.rejected_because)
+        await _reject(attempt, latest, latest.rejected_because, "an object was absent")
     advice = f"this upgrade was rolled back; change the module, or run `addon-operator module reconcile {name}`"
     raise RolledBack(f"{advice}. It failed with: {latest.rejected_because}" if latest.rejected_because else advice)
 
 
-async def _reject(attempt: Attempt, target: Record, cause: str) -> None:
+async def _reject(attempt: Attempt, target: Record, cause: str, why: str) -> None:
     writer = attempt.writer
-    await return_to(writer, target)
-    of_target = {note: target.note(note) for note in (records.DIGEST, records.NAMED, records.RENDERED, records.HOOKS)}
-    labels = attempt.labels(writer.release.history[-1].revision, None) | of_target
+    await return_to(writer, target, why)
+    labels = attempt.labels(writer.release.history[-1].revision, None) | _inputs_of(target)
     await writer.label(labels | {records.REJECTED: attempt.renders.digest}, cause)
 
 
-async def return_to(writer: Writer, target: Record) -> Change:
+async def roll_back_by_hand(writer: Writer, asked: int | None) -> Record:
+    """Returns the target. The module must be paused, or its next run would upgrade the release again."""
+    release = writer.release
+    await release.refresh()
+    target, left = chosen_target(release.history, asked), release.history[-1]
+    await return_to(writer, target, "`module rollback` was run")
+    ours = {key: value for key, value in left.labels.items() if key.startswith("addon-operator.io/")}
+    cleared = dict.fromkeys((records.UNCHECKED, records.UNPROVEN, records.REJECTED), "")
+    await writer.label(ours | cleared | _inputs_of(target) | {records.REVISION: str(release.history[-1].revision)})
+    for index, record in enumerate(release.history):
+        if record.uid == left.uid:  # so that no later rollback takes it for one that worked
+            release.history[index] = await writer.records.label(record, {records.UNPROVEN: "true"})
+    return target
+
+
+def _inputs_of(target: Record) -> dict[str, str]:
+    return {note: target.note(note) for note in (records.DIGEST, records.NAMED, records.RENDERED, records.HOOKS)}
+
+
+async def return_to(writer: Writer, target: Record, why: str) -> None:
     release, helm = writer.release, writer.helm
-    facts = await writer.observe(
-        await Recorded.read(writer.records, release.history), await writer.records.objects(target)
-    )
+    recorded, wanted = await Recorded.read(writer.records, release.history), await writer.records.manifest(target)
+    facts = await foresee(writer.api, writer.observer(), recorded, replace(wanted, hooks=[]), install=False)
     change = change_of(facts, writer.rules, Why.ROLLED_BACK)
+    new = await _described(writer, target, change, why)
     await writer.protect(change)
+    await recover.unlock(writer)
     held, served = await writer.records.objects(release.history[-1]), await writer.api.discovery.served()
     await recover.delete_leftovers(writer, change, held)
+    await writer.clear_the_way(change, facts)
     # Helm fails on a live object that the target has and the last record lacks: one that was kept, or that a failed
     # upgrade has not got to deleting.
     listed = {located(served, ref_of(object, release.key.namespace)).identity for object in held}
     if survivors := [f.wanted for f in facts if f.wanted and f.live and f.ref.identity not in listed]:
         release.history[-1] = await writer.records.rewrite(release.history[-1], [*held, *survivors])
-    await writer.run_helm("rollback", release.key.name, str(target.revision), f"--history-max={helm.history_max}")
-    for one in facts:
-        if one.wanted:
-            await keeping.unmark(writer.api, one.ref, one.live, one.wanted)
-    return change
+    with writer.progress.making(new):
+        await writer.run_helm("rollback", release.key.name, str(target.revision), f"--history-max={helm.history_max}")
+    await writer.check_objects(wanted.objects)
+
+
+async def _described(writer: Writer, target: Record, change: Change, why: str) -> NewRevision:
+    former = writer.release.history[-1]
+    (former_chart, before), (chart, after) = await writer.records.given(former), await writer.records.given(target)
+    return NewRevision(
+        writer.release, "rollback", change, chart, target, former, former_chart, differing(before, after), why
+    )

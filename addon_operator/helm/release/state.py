@@ -1,10 +1,11 @@
 """What is known of one release: its records, and what its last revision holds. Nothing here writes."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from addon_operator.documents.jsonio import Json
-from addon_operator.helm.release.records import EXCLUSIVE_GROUP, MODULE, Record, Records
+from addon_operator.helm.release.records import EXCLUSIVE_GROUP, MODULE, ChartVersion, Record, Records
 from addon_operator.helm.render import manifests, werf
 from addon_operator.helm.render.inputs import ReleaseKey
 from addon_operator.helm.render.manifests import Manifest, Ref, ref_of
@@ -15,6 +16,7 @@ class Revision:
     """What is remembered of a revision's manifest, which never changes."""
 
     uid: str  # of its record
+    chart: ChartVersion
     checksums: Mapping[Ref, str]  # of each object
     healed: tuple[Ref, ...]  # the objects that are made again if they go
     awaited: tuple[Ref, ...]
@@ -22,10 +24,11 @@ class Revision:
     warning: str
 
     @classmethod
-    def of(cls, record: Record, manifest: Manifest, *, keep_objects: bool) -> "Revision":
+    def of(cls, record: Record, chart: ChartVersion, manifest: Manifest, *, keep_objects: bool) -> "Revision":
         named = {ref: object for object in manifest.objects if (ref := ref_of(object, record.namespace)).name}
         return cls(
             record.uid,
+            chart,
             {ref: manifests.checksum([object]) for ref, object in named.items()},
             tuple(ref for ref, object in named.items() if not _expires(ref, object)),
             tuple(ref for ref, object in named.items() if werf.is_awaited(object)),
@@ -45,8 +48,9 @@ class Release:
     def __init__(self, records: Records, key: ReleaseKey, history: Sequence[Record] | None = None) -> None:
         self.key = key
         self.history = list(history or ())  # oldest first, as last read
-        self.deployed: Revision | None = None  # the last revision that `read` found deployed
+        self.deployed: Revision | None = None  # the deployed revision that was read last
         self._records, self._is_known = records, history is not None
+        self._reading = asyncio.Lock()
 
     @property
     def latest(self) -> Record | None:
@@ -87,9 +91,17 @@ class Release:
 
     async def read(self, *, keep_objects: bool) -> Revision | None:
         """What the last revision holds, if that is deployed."""
-        latest, known = self.latest, self.deployed
-        if latest is None or latest.status != "deployed":
-            return None
-        if not (known and known.uid == latest.uid and bool(known.objects) == (keep_objects and bool(known.checksums))):
-            self.deployed = Revision.of(latest, await self._records.manifest(latest), keep_objects=keep_objects)
-        return self.deployed
+        latest = self.latest
+        return (
+            await self.revision(latest, keep_objects=keep_objects) if latest and latest.status == "deployed" else None
+        )
+
+    async def revision(self, deployed: Record, *, keep_objects: bool) -> Revision:
+        async with self._reading:
+            known = self.deployed
+            if not (
+                known and known.uid == deployed.uid and bool(known.objects) == (keep_objects and bool(known.checksums))
+            ):
+                contents = await self._records.contents(deployed)
+                known = self.deployed = Revision.of(deployed, *contents, keep_objects=keep_objects)
+            return known

@@ -1,35 +1,35 @@
 """Installs or upgrades a release: works out the change, passes it through the gate, and has Helm carry it out."""
 
-import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Literal
 
 from addon_operator import logs
 from addon_operator.documents.jsonio import Json
-from addon_operator.errors import OperatorError
+from addon_operator.documents.paths import differing
 from addon_operator.helm.program import HelmFailed
-from addon_operator.helm.release import fields, keeping, recover, removed_apis
+from addon_operator.helm.release import recover, removed_apis
 from addon_operator.helm.release.attempt import Attempt, flag
-from addon_operator.helm.release.change import Action, Change, ObjectChange
+from addon_operator.helm.release.change import Action, Change
 from addon_operator.helm.release.comparison import settled
 from addon_operator.helm.release.decision import earlier_tries, unfinished_revisions
 from addon_operator.helm.release.dry_run import foresee
 from addon_operator.helm.release.facts import CREATED_FOR, NAMESPACE, ObjectFacts
-from addon_operator.helm.release.live import for_each, get_live, patch_metadata
+from addon_operator.helm.release.live import patch_metadata
 from addon_operator.helm.release.observe import Recorded
 from addon_operator.helm.release.outdated_hooks import OutdatedHooks
-from addon_operator.helm.release.records import GO_CHECKSUM, RENDERED, UNCHECKED, UNPROVEN
+from addon_operator.helm.release.progress import NewRevision
+from addon_operator.helm.release.records import GO_CHECKSUM, RENDERED, UNCHECKED, UNPROVEN, ChartVersion
 from addon_operator.helm.release.rewriter import Rewriter
+from addon_operator.helm.release.wait import Superseded
 from addon_operator.helm.release.writer import Writer
 from addon_operator.helm.render.inputs import Inputs
 from addon_operator.helm.render.manifests import ref_of
 from addon_operator.helm.render.patching import PatchFailed
 from addon_operator.helm.render.postrender import post_renderer
-from addon_operator.kube.api import Api, ApiError
+from addon_operator.kube.api import ApiError
 from addon_operator.kube.discovery import NAMESPACES
-
-_GONE_WITHIN_SECONDS = 60
 
 log = logs.logger("helm")
 
@@ -45,23 +45,23 @@ async def upgrade(attempt: Attempt, *, install: bool, lasting: Sequence[Json] = 
         writer.api, observer, recorded, rewriter.planned, install=install, forced=attempt.request.forced
     )
     change = rewriter.expect(facts)
+    new = await _described(writer, given, change, install=install)
+    if attempt.request.is_frozen():
+        raise Superseded
 
     await writer.protect(change)
     await recover.unlock(writer)
     await recover.delete_leftovers(writer, change, [] if install else await _prepare_record(writer, recorded, facts))
-    await for_each(change.of(Action.REPLACE), partial(_delete_and_wait, writer.api))
-    ignored = given.module.definition.drift_ignore
-    await for_each(
-        (f for f in facts if f.live and not f.immutable), lambda f: fields.clear_the_way(writer.api, f, ignored)
-    )
+    await writer.clear_the_way(change, facts)
     if install and release.key.namespace != writer.rules.own_namespace:
         await _create_namespace(writer)
 
-    await _run_helm(attempt, given, rewriter, install=install)
+    with writer.progress.making(new):
+        await _run_helm(attempt, given, rewriter, install=install)
     latest = release.history[-1]
     log.info(f"Release {release.key} is at revision {latest.revision}")
     if rewriter.has_live_values:  # they must enter no checksum, nor pass for the chart's own
-        release.history[-1] = await writer.records.rewrite(latest, rewriter.objects)
+        release.history[-1], release.deployed = await writer.records.rewrite(latest, rewriter.objects), None
     if any(object.get("kind") in ("CustomResourceDefinition", "APIService") for object in rewriter.objects):
         await writer.api.discovery.refresh()
     await recover.revert_fields(writer, recorded, rewriter.objects)
@@ -69,11 +69,21 @@ async def upgrade(attempt: Attempt, *, install: bool, lasting: Sequence[Json] = 
         if made.facts.kind == NAMESPACE:
             await patch_metadata(writer.api, made.ref, {"annotations": {CREATED_FOR: str(release.key)}})
     if latest.note(UNCHECKED):
-        await check_objects(attempt, rewriter.objects)
+        await writer.check_objects(rewriter.objects)
     with suppress(HelmFailed, PatchFailed):  # the revision stands; the next run renders again, and says what is wrong
         if not lasting and (now := await settled(writer.api, attempt.renders, rewriter.objects)):
             await writer.label({RENDERED: now.checksum})
     return rewriter.change
+
+
+async def _described(writer: Writer, given: Inputs, change: Change, *, install: bool) -> NewRevision:
+    former = None if install else unfinished_revisions(writer.release.history)[0]
+    former_chart, values = await writer.records.given(former) if former else (None, given.values)
+    about = given.chart.yaml("Chart.yaml")
+    chart = ChartVersion(str(about.get("name", "")), str(about.get("version", "")))
+    changed = differing(values, given.values)
+    command: Literal["install", "upgrade"] = "install" if install else "upgrade"
+    return NewRevision(writer.release, command, change, chart, given, former, former_chart, changed)
 
 
 async def _run_helm(attempt: Attempt, given: Inputs, rewriter: Rewriter, *, install: bool) -> None:
@@ -84,7 +94,7 @@ async def _run_helm(attempt: Attempt, given: Inputs, rewriter: Rewriter, *, inst
     labels = attempt.labels(history[-1].revision + 1 if history else 1, rendered) | {
         GO_CHECKSUM: rendered.checksum,
         UNCHECKED: flag(rewriter.needs_check),
-        UNPROVEN: flag(given.module.definition.wait),
+        UNPROVEN: flag(given.module.definition.wait or given.module.definition.test),
     }
     if install:
         command = ["install", *(["--replace"] if history else [])]
@@ -130,16 +140,6 @@ async def _prepare_record(writer: Writer, recorded: Recorded, facts: Sequence[Ob
     return moved
 
 
-async def _delete_and_wait(api: Api, replaced: ObjectChange) -> None:
-    ref, uid = replaced.ref, replaced.facts.live["metadata"]["uid"]
-    await keeping.delete(api, replaced, "Orphan" if ref.kind == "StatefulSet" else "Background")
-    for _ in range(_GONE_WITHIN_SECONDS * 5):
-        if not (live := await get_live(api, ref)) or live["metadata"]["uid"] != uid:
-            return
-        await asyncio.sleep(0.2)
-    raise OperatorError(f"{ref.title} is to be replaced, but is still terminating")
-
-
 async def _create_namespace(writer: Writer) -> None:
     release = writer.release.key
     try:
@@ -148,18 +148,3 @@ async def _create_namespace(writer: Writer) -> None:
     except ApiError as error:
         if error.status not in (403, 409):  # without the right it may still exist; helm says if not
             raise
-
-
-async def check_objects(attempt: Attempt, objects: Sequence[Json]) -> None:
-    """What is left when helm has ended: taking back kept objects, and mending the fields that its patch missed."""
-    writer, ignored = attempt.writer, attempt.request.inputs.module.definition.drift_ignore
-
-    async def check(wanted: Json) -> None:
-        ref = ref_of(wanted, writer.release.key.namespace)
-        if live := await get_live(writer.api, ref):
-            if fields.may_be_missed(ref, wanted):
-                await fields.mend(writer.api, ref, wanted, live, ignored)
-            await keeping.unmark(writer.api, ref, live, wanted)
-
-    await for_each(objects, check)
-    await writer.label({UNCHECKED: ""})

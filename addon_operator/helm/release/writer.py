@@ -7,15 +7,19 @@ from dataclasses import dataclass, field
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.helm.program import Helm
-from addon_operator.helm.release import helm_hooks, keeping
-from addon_operator.helm.release.change import Change
+from addon_operator.helm.release import fields, keeping
+from addon_operator.helm.release.change import Action, Change, ObjectChange
 from addon_operator.helm.release.facts import ObjectFacts, Rules
+from addon_operator.helm.release.helm_hooks import HelmHooks
+from addon_operator.helm.release.live import for_each, get_live
 from addon_operator.helm.release.observe import CrdUser, Observer, Recorded
 from addon_operator.helm.release.progress import Progress
-from addon_operator.helm.release.records import Records
+from addon_operator.helm.release.records import UNCHECKED, Records
 from addon_operator.helm.release.state import Release
-from addon_operator.helm.render.manifests import Ref
+from addon_operator.helm.render.manifests import Ref, ref_of
 from addon_operator.kube.api import Api
+
+_GONE_WITHIN_SECONDS = 60
 
 
 class Refused(OperatorError):
@@ -30,6 +34,7 @@ class Writer:
     release: Release
     module: str
     rules: Rules
+    drift_ignore: Sequence[str]
     crd_user: CrdUser
     progress: Progress
     _borrowed: list[Ref] = field(default_factory=list)
@@ -52,6 +57,34 @@ class Writer:
         await self.mark_orphans(change)
         self._borrowed += await keeping.shield(self.api, change)
 
+    async def clear_the_way(self, change: Change, facts: Sequence[ObjectFacts]) -> None:
+        """Of what Helm's patches would fail on."""
+        await for_each(change.of(Action.REPLACE), self._delete_and_wait)
+        patched = (one for one in facts if one.live and not one.immutable)
+        await for_each(patched, lambda one: fields.clear_the_way(self.api, one, self.drift_ignore))
+
+    async def _delete_and_wait(self, replaced: ObjectChange) -> None:
+        ref, uid = replaced.ref, replaced.facts.live["metadata"]["uid"]
+        await keeping.delete(self.api, replaced, "Orphan" if ref.kind == "StatefulSet" else "Background")
+        for _ in range(_GONE_WITHIN_SECONDS * 5):
+            if not (live := await get_live(self.api, ref)) or live["metadata"]["uid"] != uid:
+                return
+            await asyncio.sleep(0.2)
+        raise OperatorError(f"{ref.title} is to be replaced, but is still terminating")
+
+    async def check_objects(self, objects: Sequence[Json]) -> None:
+        """What is left when helm has ended: taking back kept objects, and mending the fields that its patch missed."""
+
+        async def check(wanted: Json) -> None:
+            ref = ref_of(wanted, self.release.key.namespace)
+            if live := await get_live(self.api, ref):
+                if fields.may_be_missed(ref, wanted):
+                    await fields.mend(self.api, ref, wanted, live, self.drift_ignore)
+                await keeping.unmark(self.api, ref, live, wanted)
+
+        await for_each(objects, check)
+        await self.label({UNCHECKED: ""})
+
     async def run_helm(
         self,
         command: str,
@@ -67,9 +100,9 @@ class Writer:
         revision = (release.latest.revision if release.latest else 0) + (command != "uninstall")
         expected = not self.helm.prunes(len(release.history)) and command in ("install", "upgrade")
         with self.progress.writing():
-            work = asyncio.ensure_future(self.helm.change(command, release.key.namespace, *arguments))
+            hooks = HelmHooks(self.records, release.key, revision, self.progress, is_outdated)
             try:
-                await helm_hooks.follow(work, self.api, self.records, release.key, revision, self.progress, is_outdated)
+                await hooks.follow(self.helm.change(command, release.key.namespace, *arguments))
             except Exception:
                 await self._after_helm(expected=False, tidy=tidy)
                 raise

@@ -9,12 +9,12 @@ from addon_operator import logs
 from addon_operator.helm.release.records import Record, Records
 from addon_operator.helm.release.state import Release, Revision
 from addon_operator.helm.render.manifests import Ref, labels_of, ref_of
-from addon_operator.kube.api import Api, ApiError, Query, Resource, UnknownKind
+from addon_operator.kube.api import Api, ApiError
 from addon_operator.kube.mirror import Key, Mirror
 from addon_operator.kube.watches import POLL_SECONDS
 from addon_operator.modules.catalog import Module
 from addon_operator.runtime.autoheal.drift import Drift, Suspect
-from addon_operator.runtime.autoheal.watches import ObjectWatches, is_terminating
+from addon_operator.runtime.autoheal.watches import ObjectWatches, Subscription, WatchedObject, by_query, places_of
 from addon_operator.runtime.background import Background, wait_and_clear
 from addon_operator.runtime.converge.steps import ModuleState
 from addon_operator.runtime.telemetry.metrics import Metrics
@@ -39,12 +39,6 @@ class AutoHeal:
     changed: Callable[[], None]
 
 
-class _WatchedObject(NamedTuple):
-    resource: Resource
-    key: Key
-    mirror: Mirror
-
-
 class _Followed(NamedTuple):
     release: Release
     record: Record
@@ -60,8 +54,8 @@ class Healer:
         self.terminating: list[Ref] = []
         self._state, self._shared, self._lock, self._heal = state, shared, lock, heal
         self._followed: _Followed | None = None
-        self._objects: dict[Ref, _WatchedObject | None] = {}  # None if the cluster has no such kind
-        self._joined: dict[Query, set[Key]] = {}
+        self._objects: dict[Ref, WatchedObject | None] = {}  # None if the cluster has no such kind
+        self._watches = Subscription(shared.watches, self.look_again)
         self._alerted = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
         self._interrupted: tuple[str, float] = "", 0.0  # a record that is being worked on, and since when
@@ -77,20 +71,11 @@ class Healer:
         if self._followed and self._followed.revision is revision and all(self._objects.values()):
             return
         record = release.history[-1]
-        resources = {kind: await self._resource(*kind) for kind in {ref[:2] for ref in revision.healed}}
-        labels = ",".join(f"{key}={value}" for key, value in self._shared.labels.items())
+        places = await places_of(self._shared.api, revision, self._shared.labels)
         records = self._shared.records.query(record.namespace, "")
-        wanted: dict[Query, set[Key]] = {records: {*_record_keys(record)}}
-        places: dict[Ref, tuple[Query, Key]] = {}
-        for ref in revision.healed:
-            if resource := resources[ref[:2]]:
-                namespace = ref.namespace if resource.namespaced else None
-                query = Query(resource, namespace, labels, metadata_only=not revision.objects)
-                places[ref] = query, (namespace or "", ref.name)
-                wanted.setdefault(query, set()).add(places[ref][1])
-        mirrors = self._watch(wanted)
+        mirrors = self._watches.follow(by_query([*places.values(), *((records, key) for key in _record_keys(record))]))
         self._objects = dict.fromkeys(revision.healed)
-        self._objects |= {ref: _WatchedObject(q.resource, key, mirrors[q]) for ref, (q, key) in places.items()}
+        self._objects |= {ref: WatchedObject(q.resource, key, mirrors[q]) for ref, (q, key) in places.items()}
         self._followed = _Followed(release, record, revision, mirrors[records])
         self.drift.forget()
 
@@ -100,24 +85,9 @@ class Healer:
     def stop(self) -> None:
         if self._task:
             self._task.cancel()
-        self._watch({})
+        self._watches.follow({})
         self._followed, self._task, self._objects, self.terminating = None, None, {}, []
         self.drift.forget()
-
-    def _watch(self, wanted: dict[Query, set[Key]]) -> dict[Query, Mirror]:
-        """Joins before it leaves, so that a watch that is still needed goes on."""
-        watches = self._shared.watches
-        mirrors = {query: watches.join(query, keys, self.look_again) for query, keys in wanted.items()}
-        for query, keys in self._joined.items():
-            watches.leave(query, keys - wanted.get(query, set()), self.look_again)
-        self._joined = wanted
-        return mirrors
-
-    async def _resource(self, api_version: str, kind: str) -> Resource | None:
-        try:
-            return await self._shared.api.resource(kind, api_version)
-        except UnknownKind:
-            return None
 
     async def absent(self) -> list[Ref]:
         """An object that has lost the operator's labels counts as absent."""
@@ -168,7 +138,7 @@ class Healer:
                 await asyncio.sleep(pause)
 
     def _note_terminating(self) -> None:
-        found = [ref for ref, w in self._objects.items() if w and is_terminating(w.mirror.objects.get(w.key))]
+        found = [ref for ref, w in self._objects.items() if w and (seen := w.metadata) and seen.is_terminating]
         if found != self.terminating:
             self.terminating = found
             self._shared.changed()
@@ -185,7 +155,8 @@ class Healer:
         if not self._followed or not state.enabled or is_about_to_run or self._shared.is_paused(state.module):
             return False
         (current, following), records = _record_keys(self._followed.record), self._followed.records.objects
-        return records.get(current) != "deployed" or following in records or bool(self._unseen() or self._drifted())
+        is_deployed = current in records and records[current].status == "deployed"
+        return not is_deployed or following in records or bool(self._unseen() or self._drifted())
 
     def _drifted(self) -> list[Suspect]:
         if not self._followed:

@@ -1,15 +1,26 @@
 """Watches over released objects: one for each kind and namespace, shared by all modules."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from addon_operator.documents.jsonio import Json
-from addon_operator.kube.api import Query
+from addon_operator.helm.release.state import Revision
+from addon_operator.helm.render.manifests import Ref
+from addon_operator.kube.api import Api, Query, Resource, UnknownKind
 from addon_operator.kube.mirror import Key, Mirror
 from addon_operator.kube.watches import Watches
 
 Alert = Callable[[], None]
-TERMINATING = "is terminating"
+
+
+class Metadata(NamedTuple):
+    """All that is kept of an object that is watched by its metadata alone."""
+
+    version: str
+    status: str | None  # the label of one of Helm's records
+    is_terminating: bool
 
 
 @dataclass
@@ -27,8 +38,6 @@ class _Watch:
 
 
 class ObjectWatches:
-    """Of objects that are watched by their metadata alone, only one word of status is kept."""
-
     def __init__(self, watches: Watches) -> None:
         self._watches = watches
         self._running: dict[Query, _Watch] = {}
@@ -36,7 +45,7 @@ class ObjectWatches:
     def join(self, query: Query, keys: Collection[Key], alert: Alert) -> Mirror:
         if query not in self._running:
             watch = self._running[query] = _Watch()
-            watch.mirror = Mirror(self._watches, query, watch.changed, _status if query.metadata_only else _whole)
+            watch.mirror = Mirror(self._watches, query, watch.changed, metadata_of if query.metadata_only else _whole)
         for key in keys:
             self._running[query].alerts.setdefault(key, set()).add(alert)
         return self._running[query].mirror
@@ -51,14 +60,60 @@ class ObjectWatches:
             self._running.pop(query).mirror.close()
 
 
-def _status(object: Json) -> Json:
-    """The label of one of Helm's records, or that the object is terminating."""
+class Subscription:
+    """The objects that one listener follows."""
+
+    def __init__(self, watches: ObjectWatches, alert: Alert) -> None:
+        self._watches, self._alert = watches, alert
+        self._joined: dict[Query, set[Key]] = {}
+
+    def follow(self, wanted: dict[Query, set[Key]]) -> dict[Query, Mirror]:
+        """Joins before it leaves, so that a watch that is still needed goes on."""
+        mirrors = {query: self._watches.join(query, keys, self._alert) for query, keys in wanted.items()}
+        for query, keys in self._joined.items():
+            self._watches.leave(query, keys - wanted.get(query, set()), self._alert)
+        self._joined = wanted
+        return mirrors
+
+
+class WatchedObject(NamedTuple):
+    resource: Resource
+    key: Key
+    mirror: Mirror
+
+    @property
+    def metadata(self) -> Metadata | None:
+        """None if the watch does not see it."""
+        kept = self.mirror.objects.get(self.key)
+        return metadata_of(kept) if isinstance(kept, dict) else kept
+
+
+async def places_of(api: Api, revision: Revision, labels: Mapping[str, str]) -> dict[Ref, tuple[Query, Key]]:
+    """Where to watch each object whose kind the cluster has. `labels` are those that every released object has."""
+    resources = {}
+    for api_version, kind in {ref[:2] for ref in revision.healed}:
+        with suppress(UnknownKind):
+            resources[api_version, kind] = await api.resource(kind, api_version)
+    selector, places = ",".join(f"{key}={value}" for key, value in labels.items()), {}
+    for ref in revision.healed:
+        if resource := resources.get(ref[:2]):
+            namespace = ref.namespace if resource.namespaced else None
+            query = Query(resource, namespace, selector, metadata_only=not revision.objects)
+            places[ref] = query, (namespace or "", ref.name)
+    return places
+
+
+def by_query(places: Iterable[tuple[Query, Key]]) -> dict[Query, set[Key]]:
+    wanted: dict[Query, set[Key]] = {}
+    for query, key in places:
+        wanted.setdefault(query, set()).add(key)
+    return wanted
+
+
+def metadata_of(object: Json) -> Metadata:
     metadata = object["metadata"]
-    return TERMINATING if "deletionTimestamp" in metadata else metadata.get("labels", {}).get("status")
-
-
-def is_terminating(kept: Json) -> bool:
-    return kept == TERMINATING or (isinstance(kept, dict) and "deletionTimestamp" in kept["metadata"])
+    status = metadata.get("labels", {}).get("status")
+    return Metadata(metadata.get("resourceVersion", ""), status, "deletionTimestamp" in metadata)
 
 
 def _whole(object: Json) -> Json:

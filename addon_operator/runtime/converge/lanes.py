@@ -66,8 +66,10 @@ class Lanes:
     def run_alone(self, name: str, cause: Cause) -> None:
         """At once, also if the module is waiting to retry; but its first run keeps its place in the order."""
         if state := self.modules.get(name):
+            if state.due is None or (state.failures and state.succeeded):
+                self.causes[name] = cause
             if state.due is None:
-                state.due, self.causes[name] = ALONE, cause
+                state.due = ALONE
             state.retry_at, state.asked = 0, state.succeeded > 0 and state.enabled
             self.poke()
 

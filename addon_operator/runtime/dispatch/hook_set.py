@@ -67,10 +67,14 @@ class HookSet:
 
     @property
     def error(self) -> str:
-        """Of a hook that is failing outside the lifecycle."""
+        return next(iter(self.errors), "")
+
+    @property
+    def errors(self) -> list[str]:
+        """Of the hooks that are failing outside the lifecycle."""
         tasks = (task for queue in self._queues.values() if (task := queue.failing) and task.worker is self)
         errors = [*(task.error for task in tasks), *(watched.trouble for watched in self.all_watched())]
-        return next(filter(None, errors), "")
+        return [*filter(None, errors)]
 
     def all_watched(self) -> list[BindingWatch]:
         return [watched for of_hook in self.watched.values() for watched in of_hook]

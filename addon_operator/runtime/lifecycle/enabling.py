@@ -33,6 +33,7 @@ class Enabling:
             from_go=any(release.from_go for release in releases),
             installed=(bool(releases) or saved.installed) and not saved.removing,
             memory=saved.memory,
+            paused=saved.pause is not None,
         )
         if not module.gone:
             return before_script(candidate, earlier, self._settings.extenders, self.kubernetes)
@@ -40,8 +41,9 @@ class Enabling:
         return when_gone(candidate, "--helm-ignore-release names it" if is_ignored else self.purge_blocker)
 
     def in_maintenance(self, module: Module) -> bool:
+        """By config values, or by `module pause`."""
         configured = self._config.sections.get(module.name)
-        return configured is not None and configured.maintenance
+        return (configured is not None and configured.maintenance) or self._saver[module.name].pause is not None
 
     def is_paused(self, module: Module) -> bool:
         """By the flags as they are this moment: the edit that takes one away may have changed values too."""

@@ -13,8 +13,10 @@ from addon_operator.runtime.converge.loop import QUICK_REPEATS
 from addon_operator.runtime.converge.steps import ModuleState, Step, retry_delay
 from addon_operator.runtime.dispatch.hook_set import Dispatch, HookSet
 from addon_operator.runtime.dispatch.queues import Queue
+from addon_operator.runtime.health.monitor import HealthMonitor, HealthSources
 from addon_operator.runtime.lifecycle.crds import CrdApplier, ShippedCrds
 from addon_operator.runtime.lifecycle.dynamic_values import DynamicValues
+from addon_operator.runtime.lifecycle.history import History
 from addon_operator.runtime.lifecycle.progress import ModuleProgress
 from addon_operator.runtime.lifecycle.release import HelmStep, Releasing
 from addon_operator.runtime.lifecycle.removal import Removal
@@ -32,6 +34,7 @@ class ModuleRunner:
         dispatch: Dispatch,
         releasing: Releasing,
         auto_heal: AutoHeal,
+        health: HealthSources,
         crds: CrdApplier,
         webhooks: Webhooks,
         removal: Removal,
@@ -41,8 +44,12 @@ class ModuleRunner:
         self.lane = Queue("main", retry_delay, auto_heal.changed)
         self.hooks = self._new_hooks()
         self.healer = Healer(state, auto_heal, self.lane.lock, self._heal)
-        progress = ModuleProgress(state.name, crds.kept, dispatch.metrics, dispatch.timeline, auto_heal.changed)
-        self.helm = HelmStep(state, releasing, progress, self.healer)
+        self.health = HealthMonitor(state, health)
+        self.history = History(state.name, releasing.saver, releasing.events, releasing.values)
+        progress = ModuleProgress(
+            state.name, crds.kept, dispatch.metrics, dispatch.timeline, auto_heal.changed, self.history
+        )
+        self.helm = HelmStep(state, releasing, progress, self.healer, self.health)
         self.crds = ShippedCrds(crds, self.helm.inputs)
         self.seconds: float | None = None  # of the last run
         self._dynamic = DynamicValues(state.name, releasing.values, releasing.saver)
@@ -100,6 +107,7 @@ class ModuleRunner:
             self.dismiss()
             await self._removal.remove(self.state, self.hooks, self.helm, self.crds, cause)
             self.renew_hooks()
+            self.health.stop()
 
     async def _timed_run(self, cause: Cause, asked_at: float) -> None:
         if not self.state.enabled:

@@ -17,6 +17,7 @@ from addon_operator.helm.release.observe import CrdUser
 from addon_operator.helm.release.reconcile import apply, examine
 from addon_operator.helm.release.records import Record
 from addon_operator.helm.release.releases import Releases
+from addon_operator.helm.release.rollback import roll_back_by_hand
 from addon_operator.helm.release.state import Release, Revision
 from addon_operator.helm.release.uninstall import uninstall
 from addon_operator.helm.release.wait import Superseded
@@ -26,6 +27,7 @@ from addon_operator.helm.render.manifests import Identity, Ref
 from addon_operator.runtime.autoheal.healer import Healer
 from addon_operator.runtime.converge.lanes import Abandoned
 from addon_operator.runtime.converge.steps import ModuleState
+from addon_operator.runtime.health.monitor import HealthMonitor
 from addon_operator.runtime.inventory import Inventory
 from addon_operator.runtime.lifecycle.crds import ShippedCrds
 from addon_operator.runtime.lifecycle.enabling import Enabling
@@ -52,18 +54,23 @@ class Releasing:
 
 
 class HelmStep:
-    def __init__(self, state: ModuleState, shared: Releasing, progress: ModuleProgress, healer: Healer) -> None:
+    def __init__(
+        self, state: ModuleState, shared: Releasing, progress: ModuleProgress, healer: Healer, health: HealthMonitor
+    ) -> None:
         self.progress, self.superseded = progress, asyncio.Event()
         self.revision: Revision | None = None  # the one that auto-heal follows
         self.checksums: Mapping[Identity, tuple[Ref, str]] = {}  # of its objects
         self._state, self._shared, self._healer = state, shared, healer
         self._releases, self._inventory = shared.releases, shared.inventory
-        self._deadline = "", 0.0
+        self._health, self._deadline = health, ("", 0.0)
+        self._turn = asyncio.Lock()  # a rollback waits for this alone, and not for the module's hooks
 
     @property
     def frozen(self) -> bool:
         """The module is paused, so nothing of its release may change."""
         name = self._state.name
+        if self._shared.saver[name].pause:
+            return True
         paused, installed = self._shared.enabling.is_paused(self._state.module), self._shared.saver[name].installed
         releases = (*self._inventory.former_releases(name), self._inventory.release_of(name))
         return any(is_frozen(release.history, paused=paused, was_installed=installed) for release in releases)
@@ -80,8 +87,13 @@ class HelmStep:
         return self._releases.writer(self._state.module, release, self._shared.crd_user, self.progress)
 
     async def run(self, cause: Cause, crds: ShippedCrds, *, forced: bool) -> None:
+        async with self._turn:
+            await self._run(cause, crds, forced=forced)
+
+    async def _run(self, cause: Cause, crds: ShippedCrds, *, forced: bool) -> None:
         name, progress = self._state.name, self.progress
-        progress.activation, release = cause.activation, self._inventory.release_of(name)
+        progress.cause, release = cause, self._inventory.release_of(name)
+        self._health.follow()
         with progress.metrics.timed("module_helm_seconds", name, cause.activation):
             await release.catch_up()
             if not self.frozen:
@@ -105,7 +117,7 @@ class HelmStep:
         absent = await self._healer.absent() if await self._follow(release) else []
         if not release.is_ours:  # it is not healed unless it is adopted
             self._healer.stop()
-        request = Request(inputs, forced, absent, self.superseded, self.inputs, self._deadline_of)
+        request = Request(inputs, forced, absent, self.superseded, self.inputs, lambda: self.frozen, self._deadline_of)
         try:
             outcome = await apply(self.writer(release), self._releases.renderer, request, nelm=self._shared.nelm)
         except Superseded:
@@ -149,13 +161,25 @@ class HelmStep:
             decision, _ = await examine(self._releases.records, release, renders, Request(inputs))
             if decision.need is Need.REFUSE:
                 raise Refused(decision.reason)
-            await self.uninstall(former, Why.MOVED, is_confirmed)
+            await self._uninstall(former, Why.MOVED, is_confirmed)
+
+    async def roll_back(self, release: Release, revision: int | None) -> Record:
+        async with self._turn:
+            if not self.frozen:
+                raise OperatorError(f"module {self._state.name} was resumed meanwhile, so nothing was rolled back")
+            return await roll_back_by_hand(self.writer(release), revision)
 
     async def uninstall(self, release: Release, why: Why, last_check: Callable[[], Awaitable[None]]) -> None:
+        async with self._turn:
+            await self._uninstall(release, why, last_check)
+
+    async def _uninstall(self, release: Release, why: Why, last_check: Callable[[], Awaitable[None]]) -> None:
         await release.refresh()
         if release.is_ours:
             with self.progress.timeline.span(None if why is Why.GONE else self._state.name, "helm", "uninstall"):
-                await uninstall(self.writer(release), why, last_check)
+                change = await uninstall(self.writer(release), why, last_check)
+            detail = self._state.enablement.reason if why is Why.DISABLED else ""
+            self.progress.history.uninstalled(release, why, detail, change)
         self.revision, self.checksums = None, {}
 
     def _deadline_of(self, record: Record) -> float:

@@ -85,7 +85,9 @@ class Removal:
         of_script = (
             {} if module.gone else {k: v for k, v in self.saver[name].last_run.items() if k not in (HOOKS, HOOKS_INPUT)}
         )
-        await self.saver.save(name, memory=Memory(), installed=False, removing=False, values={}, last_run=of_script)
+        await self.saver.save(
+            name, memory=Memory(), installed=False, removing=False, values={}, last_run=of_script, pause=None
+        )
         self.hook_metrics.forget(name)
         if self.values.forget(name):
             self.converge.converge(Cause("GlobalValuesChanged"), awaited=True)

@@ -3,7 +3,6 @@
 import asyncio
 import json
 from collections.abc import Callable
-from dataclasses import asdict
 from functools import partial
 from itertools import groupby, pairwise
 
@@ -11,7 +10,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from addon_operator import logs
-from addon_operator.documents import jsonio, yamlio
+from addon_operator.documents import jsonio
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInputs, OperatorError, describe
 from addon_operator.helm.diff import diff
@@ -24,7 +23,10 @@ from addon_operator.runtime.dispatch.hook_set import HookSet
 from addon_operator.runtime.lifecycle.module import ModuleRunner
 from addon_operator.runtime.operator import Operator
 from addon_operator.runtime.servers import parameters, queue_dumps
-from addon_operator.runtime.status.phases import module_status, status_of
+from addon_operator.runtime.servers.modules import ModuleRoutes
+from addon_operator.runtime.servers.replies import body_of, is_on, reply
+from addon_operator.runtime.status.phases import status_of
+from addon_operator.runtime.status.snapshot import as_json
 from addon_operator.values.keys import GLOBAL
 from addon_operator.values.overrides import Overrides
 from addon_operator.values.sections import Section
@@ -39,7 +41,8 @@ class Debug:
 
     def app(self) -> web.Application:
         app = web.Application(middlewares=[_errors_as_text], client_max_size=_LARGEST_REQUEST)
-        reading = {
+        one = ModuleRoutes(self._operator)
+        reading: dict[str, Handler] = {
             "/": self._alive,
             "/discovery": self._discovery,
             "/graph": self._graph,
@@ -51,6 +54,8 @@ class Debug:
             f"/module/list.{_T}": self._modules,
             f"/module/resource-monitor.{_F}": self._resource_monitor,
             "/module/{name}/render": self._render,
+            f"/module/{{name}}/history.{_F}": self._guarded(one.history),
+            f"/module/{{name}}/describe.{_F}": self._guarded(one.describe),
         }
         for owner in ("/global", "/module/{name}"):
             reading |= {
@@ -60,10 +65,13 @@ class Debug:
                 f"{owner}/explain.{_F}": self._explain,
                 f"{owner}/snapshots.{_F}": self._snapshots,
             }
-        writing = {
+        writing: dict[str, Handler] = {
             "/config/set": self._set_parameter,
             "/module/{name}/render": self._render,
-            "/module/{name}/reconcile": self._reconcile,
+            "/module/{name}/reconcile": self._guarded(one.reconcile),
+            "/module/{name}/pause": self._guarded(one.pause),
+            "/module/{name}/resume": self._guarded(one.resume),
+            "/module/{name}/rollback": self._guarded(one.rollback),
             "/reload": self._reload,
         }
         app.add_routes([web.get(path, handler, allow_head=False) for path, handler in reading.items()])
@@ -73,6 +81,13 @@ class Debug:
     def _only_on_the_socket(self) -> None:
         if not self._private:
             raise web.HTTPForbidden(text="This is served on the unix socket only.\n")
+
+    def _guarded(self, handler: Handler) -> Handler:
+        async def handle(request: web.Request) -> web.StreamResponse:
+            self._only_on_the_socket()
+            return await handler(request)
+
+        return handle
 
     async def _alive(self, _: web.Request) -> web.Response:
         return web.Response(text="debug endpoint is alive\n")
@@ -96,18 +111,18 @@ class Debug:
         return web.Response(text=f"digraph modules {{\n{''.join(lines)}}}\n")
 
     async def _status(self, request: web.Request) -> web.Response:
-        return _reply(request, jsonio.loads(jsonio.dumps(asdict(status_of(self._operator)))))
+        return reply(request, as_json(status_of(self._operator)))
 
     async def _queues(self, request: web.Request) -> web.Response:
-        dump = queue_dumps.list_dump(queue_dumps.entries(self._operator), _is_on(request, "showEmpty"))
-        return _reply(request, dump, queue_dumps.list_text)
+        dump = queue_dumps.list_dump(queue_dumps.entries(self._operator), is_on(request, "showEmpty"))
+        return reply(request, dump, queue_dumps.list_text)
 
     async def _main_queue(self, request: web.Request) -> web.Response:
         dump = queue_dumps.queue_dump(MAIN_QUEUE, queue_dumps.entries(self._operator)[MAIN_QUEUE])
-        return _reply(request, dump, queue_dumps.queue_text)
+        return reply(request, dump, queue_dumps.queue_text)
 
     async def _list_parameters(self, request: web.Request) -> web.Response:
-        return _reply(request, self._parameters.dump(), parameters.as_table)
+        return reply(request, self._parameters.dump(), parameters.as_table)
 
     async def _set_parameter(self, request: web.Request) -> web.Response:
         form = {**request.query, **await request.post()}
@@ -118,16 +133,16 @@ class Debug:
         return web.Response()
 
     async def _global_hooks(self, request: web.Request) -> web.Response:
-        return _reply(request, {"globalHooks": sorted(hook.name for hook in self._operator.global_hooks.hooks.hooks)})
+        return reply(request, {"globalHooks": sorted(hook.name for hook in self._operator.global_hooks.hooks.hooks)})
 
     async def _modules(self, request: web.Request) -> web.Response:
-        return _reply(request, {"enabledModules": sorted(self._operator.values.enabled)})
+        return reply(request, {"enabledModules": sorted(self._operator.values.enabled)})
 
     async def _resource_monitor(self, request: web.Request) -> web.Response:
         watched = {
             runner.state.name: runner.healer.watched for runner in self._operator.runners if runner.state.enabled
         }
-        return _reply(
+        return reply(
             request, {n: "No monitor" if refs is None else sorted(map(str, refs)) for n, refs in watched.items()}
         )
 
@@ -143,7 +158,7 @@ class Debug:
         return operator.values.sections[operator.loader.catalog.find(name).name if name else GLOBAL]
 
     def _shows_secrets(self, request: web.Request) -> bool:
-        if shows := _is_on(request, "showSecrets"):
+        if shows := is_on(request, "showSecrets"):
             self._only_on_the_socket()
         return shows
 
@@ -155,10 +170,10 @@ class Debug:
             return part(section) if self._shows_secrets(request) else section.masked(part(section))
 
         own, values = self._section(request), self._operator.values
-        if own.key == GLOBAL or not _is_on(request, "global"):
-            return _reply(request, self._masked(request, shown(own)))
+        if own.key == GLOBAL or not is_on(request, "global"):
+            return reply(request, self._masked(request, shown(own)))
         sections = [values.sections[GLOBAL], own, *([values.public] if part(values.public) else [])]
-        return _reply(request, self._masked(request, {section.key: shown(section) for section in sections}))
+        return reply(request, self._masked(request, {section.key: shown(section) for section in sections}))
 
     async def _values(self, request: web.Request) -> web.Response:
         return self._dump_of(request, lambda section: section.values)
@@ -169,16 +184,16 @@ class Debug:
     async def _patches(self, request: web.Request) -> web.Response:
         section = self._section(request)
         operations = section.stored_operations() if self._shows_secrets(request) else section.masked_operations()
-        return _reply(request, self._masked(request, [{"Operations": operations}] if operations else None))
+        return reply(request, self._masked(request, [{"Operations": operations}] if operations else None))
 
     async def _explain(self, request: web.Request) -> web.Response:
         origins = self._section(request).explain(show_secrets=self._shows_secrets(request))
-        return _reply(request, self._masked(request, [origin._asdict() for origin in origins]))
+        return reply(request, self._masked(request, [origin._asdict() for origin in origins]))
 
     async def _snapshots(self, request: web.Request) -> web.Response:
         self._only_on_the_socket()
         name = request.match_info.get("name")
-        return _reply(request, _snapshots_of(self._runner(name).hooks if name else self._operator.global_hooks.hooks))
+        return reply(request, _snapshots_of(self._runner(name).hooks if name else self._operator.global_hooks.hooks))
 
     async def _render(self, request: web.Request) -> web.Response:
         self._only_on_the_socket()
@@ -187,9 +202,9 @@ class Debug:
             raise InvalidInputs(list(runner.state.module.problems))
         if not runner.state.module.chart:
             return web.Response(text="")
-        asked = await _body(request)
+        asked = await body_of(request)
         inputs = await runner.helm.inputs(Overrides(asked.get("files", ()), asked.get("sets", ())))
-        debug, releases = _is_on(request, "debug"), services.releases
+        debug, releases = is_on(request, "debug"), services.releases
         masker = None if self._shows_secrets(request) else self._operator.values.masker
         try:
             rendered = await releases.renderer.render(inputs, await services.api.discovery.served(), debug=debug)
@@ -198,7 +213,7 @@ class Debug:
                 raise
             text = f"{error.stdout}\nError: {error}\n"
             return web.Response(status=500, text=masker.text(text) if masker else text)
-        if not _is_on(request, "diff"):
+        if not is_on(request, "diff"):
             shown = (
                 await asyncio.to_thread(edited, rendered.text, partial(masked, masker=masker))
                 if masker
@@ -208,18 +223,6 @@ class Debug:
         history = await releases.records.history(inputs.release)
         deployed = await releases.records.objects(history[-1]) if history else []
         return web.Response(text=await diff(services.api, inputs.release.namespace, deployed, rendered.objects, masker))
-
-    async def _reconcile(self, request: web.Request) -> web.Response:
-        self._only_on_the_socket()
-        runner = self._runner(request.match_info["name"])
-        state, status = runner.state, module_status(self._operator, runner)
-        if not state.enabled or not state.prepared or (status.phase == "Waiting" and not state.succeeded):
-            raise OperatorError(f"module {status.name} cannot run now, as it is {status.phase}: {status.message}")
-        await runner.reconcile(forget=_is_on(request, "forget"))
-        status = module_status(self._operator, runner)
-        revision = f", and its release is at revision {status.revision}" if status.revision else ""
-        paused = "; it is paused, so nothing was upgraded" if runner.helm.frozen else ""
-        return web.Response(text=f"Module {status.name} has run{revision}{paused}\n")
 
     async def _reload(self, _: web.Request) -> web.Response:
         self._only_on_the_socket()
@@ -248,25 +251,6 @@ async def _errors_as_text(request: web.Request, handler: Handler) -> web.StreamR
         raise
     except Exception as error:
         return web.Response(status=500, text=f"{logs.masked(describe(error))}\n")
-
-
-def _is_on(request: web.Request, switch: str) -> bool:
-    return request.query.get(switch, "").lower() in ("1", "t", "true")
-
-
-async def _body(request: web.Request) -> Json:
-    return jsonio.loads(await request.read() or b"{}")
-
-
-def _reply(request: web.Request, value: Json, as_text: Callable[[Json], str] | None = None) -> web.Response:
-    format = request.match_info["format"]
-    if format == "yaml":
-        return web.Response(text=yamlio.dump(value), content_type="application/yaml")
-    if format == "text" and as_text:
-        return web.Response(text=as_text(value))
-    return web.Response(
-        body=jsonio.dumps(value) + b"\n", content_type="text/plain" if format == "text" else "application/json"
-    )
 
 
 def _snapshots_of(hooks: HookSet) -> dict[str, Json]:

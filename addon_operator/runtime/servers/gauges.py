@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from addon_operator.kube.health import State
+from addon_operator.runtime.lifecycle.pauses import seconds_of
 from addon_operator.runtime.operator import Operator
 from addon_operator.runtime.servers.queue_dumps import entries
 from addon_operator.runtime.status.phases import status_of
-from addon_operator.runtime.status.snapshot import PHASES
+from addon_operator.runtime.status.snapshot import PHASES, ModuleStatus
 from addon_operator.runtime.telemetry.metrics import Reading
 
 
@@ -20,7 +22,7 @@ def readings(operator: Operator) -> Iterator[Reading]:
             yield Reading("module_held", (name,), runner.state.enablement.held)
     status = status_of(operator)
     for module in status.modules:
-        yield from (Reading("module_phase", (module.name, phase), phase == module.phase) for phase in PHASES)
+        yield from _of_module(module)
     for name, count in Counter(kept.module for kept in status.kept).items():
         yield Reading("kept_objects", (name,), count)
     for hooks in operator.runners.hook_sets():
@@ -35,3 +37,16 @@ def readings(operator: Operator) -> Iterator[Reading]:
         yield Reading("tasks_queue_length", (name,), len(tasks))
         for head in tasks[:1]:
             yield Reading("tasks_queue_head_info", (name, head.module, head.type, head.hook))
+
+
+def _of_module(module: ModuleStatus) -> Iterator[Reading]:
+    yield from (Reading("module_phase", (module.name, phase), phase == module.phase) for phase in PHASES)
+    if module.phase != "Disabled" or module.revision:
+        yield from (Reading("module_health", (module.name, state.value), state == module.health) for state in State)
+    if module.chart and module.chart_version:
+        yield Reading("module_chart_info", (module.name, module.chart, module.chart_version))
+    times = {"last_change": module.last_change}
+    times |= {"pause_start": module.pause.since, "pause_end": module.pause.until} if module.pause else {}
+    for name, timestamp in times.items():
+        if timestamp:
+            yield Reading(f"module_{name}_timestamp_seconds", (module.name,), seconds_of(timestamp))

@@ -1,4 +1,4 @@
-"""The status page. It has no authentication, so it shows names, phases and times, but no values and no errors."""
+"""The status page. It has no authentication, so it shows names, phases and times, but no values and no messages."""
 
 import time
 from collections import Counter
@@ -26,6 +26,8 @@ def render(operator: Operator | None, leader: str | None) -> str:
         status = status_of(operator)
         states = {"Starting": "Waiting", "Configuration": "Waiting", "GlobalHookFailed": "Global hooks are failing"}
         state = states.get(status.reason) or ("Converging" if status.converging else "Ready")
+        if state in ("Ready", "Converging") and any(m.phase == "Failed" for m in status.modules):
+            state = "Modules are failing"
         body = _modules(status.modules, operator.services.timeline)
     links = " ".join(f'<a href="{path}">/{path}</a>' for path in _LINKS)
     return f"""<!doctype html>
@@ -35,7 +37,9 @@ def render(operator: Operator | None, leader: str | None) -> str:
 <style>{Path(__file__).with_name("page.css").read_text()}</style>
 <h1>addon-operator <small>{__version__}</small> <span class="state">{state}</span></h1>
 {body}
-<footer><p><code>addon-operator status</code> says why a module is failing or waiting.</p><p>{links}</p></footer>
+<footer><p>Times are UTC.
+<code>addon-operator module describe NAME</code> says what is wrong with a module, and why.</p>
+<p>{links}</p></footer>
 </html>
 """
 
@@ -43,24 +47,40 @@ def render(operator: Operator | None, leader: str | None) -> str:
 def _modules(modules: Sequence[ModuleStatus], timeline: Timeline) -> str:
     counts = Counter(status.phase for status in modules)
     summary = ", ".join(f"{counts[phase]} {phase.lower()}" for phase in PHASES if counts[phase]) or "No modules"
+    if degraded := sum(status.health == "Degraded" for status in modules):
+        summary += f"; {degraded} degraded"
     if timeline.began_at:
         began = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(timeline.began_at))
         took = "has taken" if timeline.in_progress else "took"
         summary += f". The last converge began at {began} and {took} {timeline.seconds:.2f} s"
-    rows = [_row("<i>global hooks</i>", "", "", timeline.spans.get(None, ()), timeline)]
-    for status in modules:
-        phase = f'<span class="phase {status.phase}">{status.phase}</span>'
-        spans = timeline.spans.get(status.name, ())
-        rows.append(_row(escape(status.name), phase, str(status.revision or ""), spans, timeline))
+    rows = [_row('<td colspan="6"><i>global hooks</i>', timeline.spans.get(None, ()), timeline)]
+    rows += [_row(_cells(status), timeline.spans.get(status.name, ()), timeline) for status in modules]
     legend = " ".join(f'<span class="key"><b class="{kind}"></b>{title}</span>' for kind, title in _KINDS.items())
     return f"""<p>{summary}.</p>
 <table>
-<thead><tr><th>Module<th>Phase<th class="n">Revision<th class="n">Hooks<th class="n">Helm<th class="time">{legend}
+<thead><tr><th>Module<th>Phase<th>Health<th>Chart<th class="n">Revision<th>Last change
+<th class="n">Hooks<th class="n">Helm<th class="time">{legend}
 <tbody>
 {"".join(rows)}</table>"""
 
 
-def _row(name: str, phase: str, revision: str, spans: Iterable[Span], timeline: Timeline) -> str:
+def _cells(status: ModuleStatus) -> str:
+    phase = f'<span class="phase {status.phase}">{status.phase}</span>'
+    if pause := status.pause:
+        phase += (
+            f" <small>{f'until {_minute(pause.until)}' if pause.until else f'since {_minute(pause.since)}'}</small>"
+        )
+    is_installed = status.revision or status.health != "Unknown"
+    health = f'<span class="health {status.health}">{status.health}</span>' if is_installed else ""
+    about = f"<td>{escape(status.name)}<td>{phase}<td>{health}<td>{escape(status.chart_version or '')}"
+    return f'{about}<td class="n">{status.revision or ""}<td>{_minute(status.last_change or "")}'
+
+
+def _minute(timestamp: str) -> str:
+    return escape(timestamp[:16].replace("T", " "))
+
+
+def _row(cells: str, spans: Iterable[Span], timeline: Timeline) -> str:
     whole, bars = max(timeline.seconds, 0.001), []
     totals = dict.fromkeys(_KINDS, 0.0)
     for span in spans:
@@ -70,4 +90,4 @@ def _row(name: str, phase: str, revision: str, spans: Iterable[Span], timeline: 
         title = escape(f"{span.label}: {seconds:.3f} s{', failed' * span.failed}")
         bars.append(f'<b class="{span.kind}{" failed" * span.failed}" style="{place}" title="{title}"></b>')
     times = "".join(f'<td class="n">{f"{totals[kind]:.2f} s" if totals[kind] else ""}' for kind in ("hook", "helm"))
-    return f'<tr><td>{name}<td>{phase}<td class="n">{revision}{times}<td class="time"><div>{"".join(bars)}</div>\n'
+    return f'<tr>{cells}{times}<td class="time"><div>{"".join(bars)}</div>\n'

@@ -11,6 +11,7 @@ from addon_operator.kube.api import ApiError
 from addon_operator.modules.names import NAME
 from addon_operator.runtime.background import wait_and_clear
 from addon_operator.runtime.operator import Operator
+from addon_operator.runtime.status.fields import STEADY_SECONDS, SteadyHealth, status_field
 from addon_operator.runtime.status.phases import status_of
 from addon_operator.runtime.status.snapshot import ModuleStatus, OperatorStatus, Phase
 from addon_operator.values.keys import GLOBAL
@@ -18,7 +19,7 @@ from addon_operator.values.sections import MODULE_CONFIG
 
 _PAUSE_SECONDS = 0.25  # a phase that is over sooner is not worth a write
 _RETRY_SECONDS = 30
-_LONGEST_MESSAGE = 1000
+_SETTLED = ("Ready", "Paused", "Failed", "Disabled")  # the others come with every run, and make no Event
 
 log = logs.logger("status")
 
@@ -31,12 +32,16 @@ class Reporter:
         self._written: dict[str, Json] = {}  # newer than what was last read
         self._refused_until: dict[str, float] = {}  # by name
         self._warned: set[str] = set()
+        self._settled: dict[str, str] = {}  # the last such phase of each
+        self._healths: dict[str, SteadyHealth] = {}
         operator.changed.listeners.append(self._news.set)
 
     async def run(self) -> None:
         self._news.set()
         while True:
-            await wait_and_clear(self._news, _RETRY_SECONDS / 2 if self._refused_until else None)
+            is_unsteady = sum(health.take_doubt() for health in self._healths.values()) > 0
+            retry = _RETRY_SECONDS / 2 if self._refused_until else None
+            await wait_and_clear(self._news, STEADY_SECONDS / 2 if is_unsteady else retry)
             await asyncio.sleep(_PAUSE_SECONDS)
             stored, now = self._config.stored, asyncio.get_running_loop().time()
             self._refused_until = {name: until for name, until in self._refused_until.items() if until > now}
@@ -46,6 +51,9 @@ class Reporter:
             # While an edit is being weighed, `kubectl wait` must not take the old phase for its outcome.
             is_current = not self._operator.converger.agenda.undecided or bool(status.reason)
             modules = {module.name: module for module in status.modules}
+            for known in (self._written, self._settled, self._healths):
+                for name in known.keys() - stored.module_configs.keys():
+                    del known[name]
             for name in dict.fromkeys([*modules, *stored.module_configs, *stored.orphaned_specs]):
                 if name in self._refused_until:
                     continue
@@ -82,15 +90,21 @@ class Reporter:
         name, events = status.name, self._operator.events
         known = filter(None, (read, self._written.get(name)))
         old = max(known, key=lambda object: int(object["metadata"]["resourceVersion"])).get("status") or {}
-        new = _status_field(status, read["metadata"]["generation"], old)
+        health = self._healths.setdefault(name, SteadyHealth())
+        shown = health.to_show(status, old, asyncio.get_running_loop().time())
+        new = status_field(status, shown, read["metadata"]["generation"], old)
+        before = self._settled.setdefault(name, old.get("phase", ""))
         events.uids[name] = read["metadata"]["uid"]
         if {key: value for key, value in new.items() if value is not None} == old:
             return
         patch = {"status": new}
         self._written[name] = await self._api.patch(MODULE_CONFIGS, self._namespace, name, patch, subresource="status")
-        if status.phase != old.get("phase"):
-            message = new["message"] or f"{name} is {status.phase.lower()}"
-            events.record(name, status.phase, message, warning=status.phase == "Failed")
+        if status.phase in _SETTLED:
+            self._settled[name] = status.phase
+            # A process that was stopped in the middle of a run has not said what came before.
+            if status.phase != before and (before in ("", *_SETTLED) or status.phase == "Failed") and not status.pause:
+                message = new["message"] or f"{name} is {status.phase.lower()}"
+                events.record(name, status.phase, message, warning=status.phase == "Failed")
 
 
 def _not_of_a_module(name: str, status: OperatorStatus) -> ModuleStatus:
@@ -100,26 +114,3 @@ def _not_of_a_module(name: str, status: OperatorStatus) -> ModuleStatus:
     phases: dict[str, Phase] = {"Starting": "Waiting", "Configuration": "Waiting", "GlobalHookFailed": "Failed"}
     phase = phases.get(status.reason) or ("Running" if status.converging else "Ready")
     return ModuleStatus(name, phase, status.reason, status.message)
-
-
-def _status_field(status: ModuleStatus, generation: int, old: Json) -> dict[str, Json]:
-    refused = status.reason == "InvalidConfiguration"
-    ready = str(status.phase in ("Ready", "Paused") and not refused)
-    # `kubectl get` shows only the first line, and Helm's errors have their cause in the last.
-    message = " ".join(status.message.split())[:_LONGEST_MESSAGE]
-    before: Json = next(iter(old.get("conditions") or ()), {})
-    condition = {
-        "type": "Ready",
-        "status": ready,
-        "reason": status.reason if refused else status.phase,
-        "message": message,
-        "observedGeneration": generation,
-        "lastTransitionTime": (before.get("status") == ready and before.get("lastTransitionTime")) or logs.timestamp(),
-    }
-    return {
-        "phase": status.phase,
-        "message": message,
-        "revision": status.revision,
-        "observedGeneration": generation,
-        "conditions": [condition],
-    }

@@ -2,6 +2,7 @@
 
 from addon_operator import logs
 from addon_operator.helm.release.decision import listed
+from addon_operator.kube.health import HEALTHY
 from addon_operator.modules.enabling import EnabledState
 from addon_operator.runtime.converge.steps import (
     Modules,
@@ -45,18 +46,31 @@ def module_status(operator: Operator, runner: ModuleRunner) -> ModuleStatus:
     if configured.problem and configured.usable:
         notes.append(f"its config values are refused, and the last good ones stay in force: {configured.problem}")
         reason = "InvalidConfiguration"
-    if frozen:
+    if pause := operator.saver[state.name].pause:
+        notes.append(f"paused until {pause.until or 'it is resumed'}: {pause.reason}")
+    if frozen and (state.enablement.held or configured.maintenance):
         notes.append(state.enablement.reason or "in maintenance, so its release is neither upgraded nor healed")
-        if phase == "Ready":
-            phase, reason = (
-                "Paused",
-                reason if configured.problem else "Held" if state.enablement.held else "Maintenance",
-            )
+    if frozen and phase == "Ready":
+        kind = "Paused" if pause else "Held" if state.enablement.held else "Maintenance"
+        phase, reason = "Paused", reason if configured.problem else kind
     if state.enabled:
         notes += _about_objects(operator, runner)
-    revision = operator.inventory.revision_of(state.name, frozen=frozen)
-    duration = None if runner.seconds is None else round(runner.seconds, 3)
-    return ModuleStatus(state.name, phase, reason, logs.masked("; ".join(filter(None, notes))), revision, duration)
+    latest, deployed = operator.inventory.latest_of(state.name, frozen=frozen), runner.health.revision
+    health = HEALTHY if state.enabled and not (state.module.chart or latest) else runner.health.health(latest)
+    return ModuleStatus(
+        state.name,
+        phase,
+        reason,
+        logs.masked("; ".join(filter(None, notes))),
+        revision=latest.revision if latest else None,
+        duration=None if runner.seconds is None else round(runner.seconds, 3),
+        health=health.state.value,
+        health_message=logs.masked(health.message),
+        chart=deployed.chart.name if deployed else None,
+        chart_version=deployed.chart.version if deployed else None,
+        last_change=latest.created if latest else None,
+        pause=pause,
+    )
 
 
 def _is_paused(operator: Operator, state: ModuleState) -> bool:

@@ -1,7 +1,11 @@
 """The operator's status at one moment, for `status`, ModuleConfigs, metrics and the status page. Plain data."""
 
-from dataclasses import dataclass
-from typing import Literal
+import re
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from addon_operator.config.saved import Pause
+from addon_operator.documents.jsonio import Json
 
 Phase = Literal["Ready", "Running", "Waiting", "Paused", "Failed", "Disabled"]
 PHASES: tuple[Phase, ...] = ("Ready", "Running", "Waiting", "Paused", "Failed", "Disabled")
@@ -15,6 +19,12 @@ class ModuleStatus:
     message: str
     revision: int | None = None
     duration: float | None = None  # of its last run, in seconds
+    health: str = "Unknown"
+    health_message: str = ""
+    chart: str | None = None  # the name of the deployed one
+    chart_version: str | None = None
+    last_change: str | None = None  # when its last revision was made
+    pause: Pause | None = None
 
 
 @dataclass(frozen=True)
@@ -43,3 +53,13 @@ class OperatorStatus:
     modules: tuple[ModuleStatus, ...]
     gone: tuple[GoneModule, ...]
     kept: tuple[KeptObject, ...]
+
+
+def as_json(status: OperatorStatus | ModuleStatus) -> dict[str, Json]:
+    def plain(value: Any) -> Json:
+        return value._asdict() if isinstance(value, Pause) else list(value) if isinstance(value, tuple) else value
+
+    def in_camel_case(pairs: list[tuple[str, Any]]) -> dict[str, Json]:
+        return {re.sub("_(.)", lambda found: found[1].upper(), key): plain(value) for key, value in pairs}
+
+    return asdict(status, dict_factory=in_camel_case)

@@ -12,7 +12,7 @@ from addon_operator.config.store import MODULE_CONFIGS
 from addon_operator.documents.jsonio import Json
 from addon_operator.kube.api import Api, ApiError, Resource
 from addon_operator.kube.discovery import CRDS
-from addon_operator.runtime.leadership import LEASE, lease_name
+from addon_operator.kube.leases import LEASE, lease_name
 from addon_operator.runtime.webhooks.former import HOOKS, FormerWebhook, former_webhooks
 from addon_operator.runtime.webhooks.paths import SecretPaths, address_in
 from addon_operator.runtime.webhooks.routes import Check, Routes, registered_name

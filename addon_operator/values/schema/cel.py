@@ -1,14 +1,15 @@
-"""The CEL rules of `x-deckhouse-validations`, on cel-python. That library is slow to import, so import this late."""
+"""CEL for `x-deckhouse-validations` and `healthCheckExprs`. cel-python is slow to import, so import this late."""
 
 import logging
 import operator
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import celpy
 from celpy import celtypes
+from celpy.adapter import json_to_cel
 from celpy.celparser import CELParseError
 from celpy.evaluation import CELEvalError
 
@@ -18,6 +19,7 @@ from addon_operator.documents.paths import ABSENT
 # It logs the operands of every step, and those may be secrets.
 logging.getLogger("celpy").setLevel(logging.CRITICAL + 1)
 
+_DOUBLES = " (numbers are doubles)"
 _MISSING_KEY = re.compile("no such (key|member)")
 _UNDECLARED = re.compile(r"undeclared reference to \\*'(\w+)")
 
@@ -26,13 +28,8 @@ class Rule:
     def __init__(self, expression: str, message: str) -> None:
         """Raises ValueError if the expression is not CEL."""
         self.expression, self.message = expression.strip(), message
-        try:
-            tree = _environment().compile(expression)
-        except CELParseError as error:
-            place = f" at line {error.line}, column {error.column}" if error.line and error.line > 0 else ""
-            raise ValueError(f"`{self.expression}` is not valid CEL{place}") from None
-        self._uses_old = any(node.children == ["oldSelf"] for node in tree.find_data("ident"))
-        self._program = _environment().program(tree, _OPERATORS)
+        self._program, names = compiled(expression)
+        self._uses_old = "oldSelf" in names
 
     def holds(self, value: Json, old: Json) -> bool:
         """Also true where the rule does not apply. Raises ValueError if it cannot be evaluated."""
@@ -52,6 +49,32 @@ class Rule:
         return bool(result)
 
 
+@lru_cache(maxsize=1024)
+def compiled(expression: str) -> tuple[celpy.Runner, frozenset[str]]:
+    """With the names that it uses. Raises ValueError if the expression is not CEL."""
+    try:
+        tree = _environment().compile(expression)
+    except CELParseError as error:
+        place = f" at line {error.line}, column {error.column}" if error.line and error.line > 0 else ""
+        raise ValueError(f"`{expression.strip()}` is not valid CEL{place}") from None
+    names = frozenset(str(node.children[0]) for node in tree.find_data("ident"))
+    return _environment().program(tree, _OPERATORS), names
+
+
+def is_true_of(expression: str, object: Json) -> bool:
+    """The object's top-level keys are the variables. Raises ValueError if it cannot be evaluated."""
+    program, names = compiled(expression)
+    try:
+        result = program.evaluate({key: json_to_cel(object[key]) for key in names & object.keys()})
+    except Exception as error:
+        details = repr(error.args)
+        cause = "the object lacks a field that it reads" if _MISSING_KEY.search(details) else _cause(details)
+        raise ValueError(f"`{expression}` cannot be evaluated: {cause.removesuffix(_DOUBLES)}") from None
+    if not isinstance(result, celtypes.BoolType | bool):
+        raise ValueError(f"`{expression}` must give true or false")
+    return bool(result)
+
+
 @cache
 def _environment() -> celpy.Environment:
     return celpy.Environment()
@@ -62,7 +85,7 @@ def _cause(details: str) -> str:
     if name := _UNDECLARED.search(details):
         return f"{name[1]} is not defined"
     if "overload" in details:
-        return "an operator or a function does not take these types (numbers are doubles)"
+        return f"an operator or a function does not take these types{_DOUBLES}"
     if "IndexError" in details:
         return "an index is outside its list"
     return "a function or an operator refused its argument"

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from addon_operator.runtime.leadership import LEASE, identity_of, lease_name
+from addon_operator.kube.leases import LEASE, identity_of, lease_name
 from addon_operator.settings import Settings
 
 USUAL = Settings(namespace="ns")

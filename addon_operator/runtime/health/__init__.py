@@ -1,0 +1,1 @@
+"""Whether what a module has installed works, now."""

@@ -1,0 +1,153 @@
+"""Why each revision of a module's release was made, and what it changed. The same goes into an Event."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from addon_operator import logs
+from addon_operator.config.saved import SavedRevision
+from addon_operator.documents.jsonio import Json
+from addon_operator.documents.paths import Steps, dotted
+from addon_operator.helm.release.change import Action, Change
+from addon_operator.helm.release.gate import Why
+from addon_operator.helm.release.live import for_each
+from addon_operator.helm.release.progress import NewRevision
+from addon_operator.helm.release.records import DIGEST, Record, Records
+from addon_operator.helm.release.state import Release
+from addon_operator.helm.render.inputs import Inputs
+from addon_operator.runtime.saving import Saver
+from addon_operator.runtime.telemetry.causes import Cause
+from addon_operator.runtime.telemetry.events import Events
+from addon_operator.values.keys import GLOBAL, PUBLIC
+from addon_operator.values.store import ValuesStore
+
+_MOST_PATHS, _MOST_IN_AN_EVENT, _MOST_ORIGINS = 50, 5, 3
+_BY_SOMEONE_ELSE = "someone else made it"
+_DONE = {"install": "Installed", "upgrade": "Upgraded", "rollback": "RolledBack"}
+
+
+@dataclass
+class History:
+    module: str
+    saver: Saver
+    events: Events
+    values: ValuesStore
+    _failing: bool = False  # so that retries make no Events
+
+    @contextmanager
+    def making(self, new: NewRevision, cause: Cause) -> Iterator[None]:
+        """It is saved before helm ends, since that may take long, or never happen."""
+        release, known = new.release, self.saver[self.module].history
+        number = release.latest.revision + 1 if release.latest else 1
+        digests = _digests(new.made_from, known)
+        entry = SavedRevision(
+            number, "", self._why(new, cause), _changed(new, digests, known), counts(new.change), digests
+        )
+        self._save(release, entry)
+        try:
+            yield
+        finally:
+            made = next((record for record in release.history if record.revision == number), None)
+            self._save(release, entry._replace(uid=made.uid) if made else None)
+            if made:
+                self._tell(new, entry, failed=made.status != "deployed")
+
+    def taken_as_it_is(self, record: Record) -> None:
+        known = self.saver[self.module].history
+        if not entry_of(record, known):
+            self.saver.update(
+                self.module, history=(*known, SavedRevision(record.revision, record.uid, _BY_SOMEONE_ELSE, (), {}, {}))
+            )
+
+    def uninstalled(self, release: Release, why: Why, detail: str, change: Change) -> None:
+        self.saver.update(self.module, history=())
+        text = f"Uninstalled release {release.key}, as {detail or why}.{_objects_text(counts(change))}"
+        self.events.record(self.module, "Purged" if why is Why.GONE else "Uninstalled", text)
+
+    def _save(self, release: Release, entry: SavedRevision | None) -> None:
+        """Only what Helm still has a record of is kept."""
+        known = self.saver[self.module].history
+        others = [
+            (record, entry_of(record, known))
+            for record in release.history
+            if not entry or record.revision != entry.revision
+        ]
+        kept = [found._replace(uid=record.uid) for record, found in others if found]
+        self.saver.update(self.module, history=(*kept, *filter(None, [entry])))
+
+    def _why(self, new: NewRevision, cause: Cause) -> str:
+        """One run can take up several edits, so the sources of the new values are named too."""
+        if new.why:
+            return new.why
+        changed, view = {*map(dotted, new.changed_values)}, self.values.view(self.module)
+        sections = filter(None, (view.own, view.global_section, self.values.public)) if changed else ()
+        sources = {origin.source for section in sections for origin in section.explain() if origin.path in changed}
+        hook = cause.triggered_by.get("hook")
+        others = sorted(
+            source for source in sources if source not in cause.text and not (hook and source.endswith(hook))
+        )
+        return cause.text + (f"; new values are from {', '.join(others[:_MOST_ORIGINS])}" if others else "")
+
+    def _tell(self, new: NewRevision, entry: SavedRevision, *, failed: bool) -> None:
+        was_failing, self._failing = self._failing, failed
+        if failed and was_failing:
+            return
+        target = f" to revision {new.made_from.revision}" if isinstance(new.made_from, Record) else ""
+        what = f"{'failed ' * failed}{new.command}{target}"
+        text = f"Revision {entry.revision}: {what}, chart {new.chart}, as {entry.cause}."
+        text += f" Changed: {_shortened(entry.changed, _MOST_IN_AN_EVENT)}." if entry.changed else ""
+        reason = f"{new.command.title()}Failed" if failed else _DONE[new.command]
+        self.events.record(self.module, reason, text + _objects_text(entry.objects), warning=failed)
+
+    async def listed(self, records: Records, release: Release) -> list[dict[str, Json]]:
+        """Newest first, from what Helm has this moment."""
+        known = self.saver[self.module].history
+
+        async def row(record: Record) -> dict[str, Json]:
+            chart, description = await records.summary(record)
+            entry = entry_of(record, known)
+            cause = entry.cause if entry else "it was not recorded" if record.note(DIGEST) else _BY_SOMEONE_ELSE
+            of_helm = {"revision": record.revision, "time": record.created, "status": record.status}
+            of_helm |= {"chart": str(chart), "description": logs.masked(description)}
+            changed, objects = (entry.changed, entry.objects) if entry else ((), {})
+            return of_helm | {"cause": cause, "changed": list(changed), "objects": dict(objects)}
+
+        return await for_each(reversed(await records.history(release.key)), row)
+
+
+def entry_of(record: Record, known: Sequence[SavedRevision]) -> SavedRevision | None:
+    """A revision's number may be used again, after an uninstall."""
+    matches = (one for one in known if one.uid == record.uid or (not one.uid and one.revision == record.revision))
+    return next(matches, None)
+
+
+def counts(change: Change) -> dict[str, int]:
+    found = Counter(one.action for one in change.objects)
+    return {action.value: found[action] for action in Action if found[action]}
+
+
+def _digests(made_from: Inputs | Record, known: Sequence[SavedRevision]) -> Mapping[str, str]:
+    if isinstance(made_from, Inputs):
+        return {"chart": made_from.chart.digest[:16]}
+    return entry.digests if (entry := entry_of(made_from, known)) else {}
+
+
+def _changed(new: NewRevision, digests: Mapping[str, str], known: Sequence[SavedRevision]) -> list[str]:
+    """Never a value. The module's own come before the shared ones, which its chart may not even use."""
+    if not new.former:
+        return []
+    before = entry.digests if (entry := entry_of(new.former, known)) else {}
+    files = {name for name, digest in digests.items() if before.get(name, digest) != digest}
+    files |= {"chart"} if new.chart != new.former_chart else set()
+    paths: list[Steps] = sorted(new.changed_values, key=lambda path: path[0] in (GLOBAL, PUBLIC))
+    more = [f"and {len(paths) - _MOST_PATHS} more"] * (len(paths) > _MOST_PATHS)
+    return [*sorted(files), *(logs.masked(dotted(path)) for path in paths[:_MOST_PATHS]), *more]
+
+
+def _shortened(words: Sequence[str], most: int) -> str:
+    return ", ".join(words[:most]) + ", …" * (len(words) > most)
+
+
+def _objects_text(objects: Mapping[str, int]) -> str:
+    return f" Objects: {', '.join(f'{count} {action}' for action, count in objects.items())}." if objects else ""

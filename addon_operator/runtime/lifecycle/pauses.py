@@ -1,0 +1,100 @@
+"""`module pause`, `resume` and `rollback`. A pause is saved apart from config values, so no GitOps tool undoes it."""
+
+import asyncio
+import time
+from datetime import datetime
+
+from addon_operator import logs
+from addon_operator.config.saved import Pause
+from addon_operator.errors import OperatorError
+from addon_operator.helm.release.decision import chosen_target
+from addon_operator.helm.release.records import Record
+from addon_operator.runtime.background import wait_and_clear
+from addon_operator.runtime.converge.loop import Converger
+from addon_operator.runtime.lifecycle.module import ModuleRunner
+from addon_operator.runtime.lifecycle.release import Releasing
+from addon_operator.runtime.telemetry.causes import Cause
+
+_LONGEST_SLEEP = 60  # the clock may be set meanwhile
+
+log = logs.logger("modules")
+
+
+def seconds_of(timestamp: str) -> float:
+    return datetime.fromisoformat(timestamp).timestamp()
+
+
+class Pauses:
+    def __init__(self, converger: Converger, releasing: Releasing) -> None:
+        self._converger, self._shared, self._saver = converger, releasing, releasing.saver
+        self._news = asyncio.Event()
+        self._rollbacks: set[asyncio.Task[Record]] = set()
+
+    async def pause(self, runner: ModuleRunner, reason: str, seconds: float | None) -> Pause:
+        """A second time, it takes the new reason and end."""
+        state, now = runner.state, time.time()
+        if not (state.enabled or state.present) or state.leaving:
+            raise OperatorError(f"module {state.name} is disabled, so there is nothing to pause")
+        before = self._saver[state.name].pause
+        until = None if seconds is None else logs.timestamp(now + seconds + 0.999)
+        pause = Pause(logs.masked(reason), before.since if before else logs.timestamp(now), until)
+        await self._set(state.name, pause, "Paused", f"Paused until {until or 'it is resumed'}: {reason}")
+        return pause
+
+    async def resume(self, name: str, why: str) -> None:
+        await self._set(name, None, "Resumed", f"The pause has ended, as {why}")
+
+    async def _set(self, name: str, pause: Pause | None, reason: str, message: str) -> None:
+        """A write that fails is reported, and what it asked for holds all the same and is written later."""
+        self._saver.update(name, pause=pause)
+        log.info(message, module=name)
+        self._shared.events.record(name, reason, message)
+        self._news.set()
+        if state := self._converger.modules.get(name):
+            cause = Cause("Pause" if pause else "Resume")
+            state.runner.values_changed()
+            self._converger.run_module(name, cause)
+            if state.module.gone:
+                self._converger.decide_again(cause)
+        await self._saver.save(name)
+
+    async def end_in_time(self) -> None:
+        while True:
+            now, sleep = time.time(), None
+            for name in list(self._saver.states):
+                if (pause := self._saver[name].pause) and pause.until:
+                    if (left := seconds_of(pause.until) - now) <= 0:
+                        await self.resume(name, "its time is up")
+                    sleep = min(left, sleep or _LONGEST_SLEEP)
+            await wait_and_clear(self._news, sleep)
+
+    async def roll_back(self, runner: ModuleRunner, revision: int | None) -> Record:
+        """Returns the revision that it went back to. It goes on if whoever asked for it is cut off."""
+        task = asyncio.create_task(self._roll_back(runner, revision), name=f"rollback of {runner.state.name}")
+        self._rollbacks.add(task)
+        task.add_done_callback(self._rollbacks.discard)
+        return await asyncio.shield(task)
+
+    async def _roll_back(self, runner: ModuleRunner, revision: int | None) -> Record:
+        name = runner.state.name
+        releases = self._shared.inventory.releases_of(name)
+        if not (history := releases and await self._shared.releases.records.history(releases[-1].key)):
+            raise OperatorError(f"module {name} has no release to roll back")
+        target = chosen_target(history, revision)  # first, so that a mistake pauses nothing
+        before = self._saver[name].pause
+        reason = before.reason if before and not before.reason.startswith("rollback to ") else ""
+        await self.pause(runner, reason or f"rollback to revision {target.revision}", None)
+        try:
+            with logs.fields({"module": name}):
+                return await runner.helm.roll_back(releases[-1], target.revision)
+        except OperatorError as error:
+            raise OperatorError(f"module {name} is paused, but the rollback failed: {error}") from None
+        finally:
+            self._converger.run_module(name, Cause("Pause"))
+
+    async def close(self, grace: float) -> None:
+        if rollbacks := list(self._rollbacks):
+            await asyncio.wait(rollbacks, timeout=grace)
+            for task in rollbacks:
+                task.cancel()
+            await asyncio.wait(rollbacks)

@@ -1,0 +1,83 @@
+"""The routes with which somebody on call looks into one module, stops it, takes it back and runs it."""
+
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from addon_operator.errors import OperatorError
+from addon_operator.runtime.lifecycle.module import ModuleRunner
+from addon_operator.runtime.operator import Operator
+from addon_operator.runtime.servers.replies import body_of, is_on, reply
+from addon_operator.runtime.status.description import description_of, history_of
+from addon_operator.runtime.status.phases import module_status
+
+_LONGEST_REASON = 500
+_LONGEST_PAUSE = 10 * 365 * 86400
+
+
+@dataclass(frozen=True)
+class ModuleRoutes:
+    operator: Operator
+
+    def _runner(self, request: web.Request) -> ModuleRunner:
+        """Also of a module that is gone, and whose release has stayed."""
+        name, runners = request.match_info["name"], {runner.state.name: runner for runner in self.operator.runners}
+        if not self.operator.config.sections:
+            raise OperatorError("the operator is starting")
+        return runners.get(name) or runners[self.operator.loader.catalog.find(name).name]
+
+    async def history(self, request: web.Request) -> web.Response:
+        return reply(request, {"revisions": await history_of(self.operator, self._runner(request))})
+
+    async def describe(self, request: web.Request) -> web.Response:
+        return reply(request, await description_of(self.operator, self._runner(request)))
+
+    async def reconcile(self, request: web.Request) -> web.Response:
+        runner = self._runner(request)
+        state, status = runner.state, module_status(self.operator, runner)
+        if not state.enabled or not state.prepared or (status.phase == "Waiting" and not state.succeeded):
+            raise OperatorError(f"module {status.name} cannot run now, as it is {status.phase}: {status.message}")
+        await runner.reconcile(forget=is_on(request, "forget"))
+        status = module_status(self.operator, runner)
+        revision = f", and its release is at revision {status.revision}" if status.revision else ""
+        paused = "; it is paused, so nothing was upgraded" if runner.helm.frozen else ""
+        return _said(f"Module {status.name} has run{revision}{paused}")
+
+    async def pause(self, request: web.Request) -> web.Response:
+        runner, asked = self._runner(request), await body_of(request)
+        reason, seconds = " ".join(str(asked.get("reason") or "").split()), asked.get("seconds")
+        if not 0 < len(reason) <= _LONGEST_REASON:
+            raise OperatorError(f"a pause needs a reason, of at most {_LONGEST_REASON} characters")
+        if seconds is not None and not 0 < seconds <= _LONGEST_PAUSE:
+            raise OperatorError("a pause must last longer than no time, and less than ten years")
+        pause = await self.operator.pauses.pause(runner, reason, seconds)
+        return _said(
+            f"Module {runner.state.name} is paused until {pause.until or 'it is resumed'}",
+            "helm has begun an upgrade already, which may still go through" * runner.writing,
+            self._if_not_saved(),
+        )
+
+    async def resume(self, request: web.Request) -> web.Response:
+        runner = self._runner(request)
+        name, is_paused = runner.state.name, self.operator.enabling.is_paused
+        if was_paused := self.operator.saver[name].pause:
+            await self.operator.pauses.resume(name, "`module resume` was run")
+        if is_paused(runner.state.module):
+            raise OperatorError(f"module {name} stays paused: {module_status(self.operator, runner).message}")
+        return _said(f"Module {name} is resumed, and runs now" if was_paused else f"Module {name} is not paused")
+
+    async def rollback(self, request: web.Request) -> web.Response:
+        runner = self._runner(request)
+        name, target = (
+            runner.state.name,
+            await self.operator.pauses.roll_back(runner, (await body_of(request)).get("revision")),
+        )
+        way_on = f"it stays paused until `addon-operator module resume {name}`"
+        return _said(f"Module {name} is rolled back to revision {target.revision}", way_on, self._if_not_saved())
+
+    def _if_not_saved(self) -> str:
+        return "a restart ends the pause, as the operator may not write Secrets" * self.operator.saver.is_refused
+
+
+def _said(*parts: str) -> web.Response:
+    return web.Response(text=f"{'; '.join(filter(None, parts))}\n")
