@@ -24,6 +24,9 @@ spec:
     - jsonPath: ".status.phase"
       name: Phase
       type: string
+    - jsonPath: ".status.health"
+      name: Health
+      type: string
     - description: "When the module last became ready, or stopped being ready."
       jsonPath: ".status.conditions[?(@.type==\"Ready\")].lastTransitionTime"
       name: Since
@@ -31,6 +34,13 @@ spec:
     - jsonPath: ".status.revision"
       name: Revision
       type: integer
+    - jsonPath: ".status.chartVersion"
+      name: Chart
+      type: string
+    - description: When the last revision was made.
+      jsonPath: ".status.lastChange"
+      name: Changed
+      type: date
     - description: The flag in this object; other sources may decide if it is absent.
       jsonPath: ".spec.enabled"
       name: Enabled
@@ -67,8 +77,11 @@ spec:
             type: object
           status:
             properties:
+              chartVersion:
+                description: The version of the deployed chart.
+                type: string
               conditions:
-                description: "Holds the condition Ready, for kubectl wait."
+                description: "Holds the conditions Ready and Healthy, for kubectl wait."
                 items:
                   properties:
                     lastTransitionTime:
@@ -97,6 +110,13 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              health:
+                description: "Healthy, Progressing, Degraded or Unknown. The condition Healthy says why."
+                type: string
+              lastChange:
+                description: When the last revision was made.
+                format: date-time
+                type: string
               message:
                 description: "The last error, or why the module is disabled or waiting."
                 type: string

@@ -11,6 +11,11 @@ tests:
       - {series: 'addon_operator_kept_objects{namespace="a",module="dns"}', values: 1x60}
       - {series: 'addon_operator_tasks_queue_length{namespace="a",queue="main"}', values: 9 3 0x58}
       - {series: 'addon_operator_config_values_invalid{namespace="a",module="dns"}', values: 0x60}
+      - {series: 'addon_operator_module_health{namespace="a",module="dns",health="Degraded"}', values: 0x9 1 1 0x48}
+      - {series: 'addon_operator_module_health{namespace="a",module="dns",health="Progressing"}', values: 1x9 0x50}
+      - {series: 'addon_operator_module_pause_start_timestamp_seconds{namespace="a",module="dns"}', values: 0x60}
+      - {series: 'addon_operator_module_pause_start_timestamp_seconds{namespace="a",module="db"}', values: -90000x60}
+      - {series: 'addon_operator_module_pause_end_timestamp_seconds{namespace="a",module="db"}', values: 90000x60}
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[1h])', eval_time: 60m, exp_samples: []}
 
@@ -25,11 +30,17 @@ tests:
       - {series: 'addon_operator_module_held{namespace="a",module="dns"}', values: 0x40}
       - {series: 'addon_operator_tasks_queue_length{namespace="a",queue="slow"}', values: 2x40}
       - {series: 'addon_operator_config_values_invalid{namespace="a",module="global"}', values: 1x40}
+      - {series: 'addon_operator_module_health{namespace="a",module="dns",health="Degraded"}', values: 1x36 0 1 1 1}
+      - {series: 'addon_operator_module_health{namespace="a",module="db",health="Progressing"}', values: 1x40}
+      - {series: 'addon_operator_module_pause_start_timestamp_seconds{namespace="a",module="dns"}', values: -90000x40}
     promql_expr_test:
       - expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
         eval_time: 40m
         exp_samples:
           - {labels: '{alertname="AddonOperatorModuleFailing",namespace="a",module="dns"}', value: 1}
+          - {labels: '{alertname="AddonOperatorModuleDegraded",namespace="a",module="dns"}', value: 1}
+          - {labels: '{alertname="AddonOperatorModuleNotHealthy",namespace="a",module="db"}', value: 1}
+          - {labels: '{alertname="AddonOperatorPauseForgotten",namespace="a",module="dns"}', value: 1}
           - {labels: '{alertname="AddonOperatorModuleHeld",namespace="a",module="db"}', value: 1}
           - {labels: '{alertname="AddonOperatorQueueStuck",namespace="a",queue="slow"}', value: 1}
           - {labels: '{alertname="AddonOperatorConfigurationInvalid",namespace="a",module="global"}', value: 1}

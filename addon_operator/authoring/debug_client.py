@@ -66,8 +66,8 @@ class DebugClient:
                 connection.sock = self._connect()
             except OSError as error:
                 raise Unreachable(
-                    f"no operator answers at {self.path}: {error.strerror or error}. To ask the one in a "
-                    "cluster, give --namespace or --kube-context"
+                    f"no operator answers at {self.path}: {error.strerror or error}. Set DEBUG_UNIX_SOCKET as "
+                    "`addon-operator dev` shows, or name a cluster's operator with --namespace or --kube-context"
                 ) from None
             try:
                 connection.request(method, target, body or None, {"Content-Type": type} if type else {})

@@ -88,6 +88,12 @@ def operator(debug_socket: str | None, timeout: float | None = 330, values_files
     return DebugClient(socket_path(debug_socket), timeout)
 
 
+def route(module: str, leaf: str) -> str:
+    from addon_operator.authoring.debug_client import module_route
+
+    return module_route(module, leaf)
+
+
 def show(body: bytes | str) -> None:
     if body:
         click.echo(body, nl=body[-1:] not in ("\n", b"\n"))

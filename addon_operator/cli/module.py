@@ -3,7 +3,15 @@
 import click
 
 from addon_operator.cli import LazyGroup
-from addon_operator.cli.client import name_argument, operator, operator_options, output_option, secrets_option, show
+from addon_operator.cli.client import (
+    name_argument,
+    operator,
+    operator_options,
+    output_option,
+    route,
+    secrets_option,
+    show,
+)
 
 
 @click.group(cls=LazyGroup)
@@ -23,12 +31,6 @@ module.lazy = {
     "values": "offline:values",
 }
 module.lazy |= {name: f"on_call:{name}" for name in ("describe", "history", "pause", "resume", "rollback")}
-
-
-def _route(name: str, leaf: str) -> str:
-    from addon_operator.authoring.debug_client import module_route
-
-    return module_route(name, leaf)
 
 
 @module.command("list")
@@ -58,7 +60,7 @@ def config(name: str, output: str, with_global: bool, show_secrets: bool, debug_
       addon-operator module config log-shipper
     """
     query = {"global": with_global, "showSecrets": show_secrets}
-    show(operator(debug_socket).get(_route(name, f"config.{output}"), **query))
+    show(operator(debug_socket).get(route(name, f"config.{output}"), **query))
 
 
 @module.command()
@@ -73,7 +75,7 @@ def patches(name: str, output: str, show_secrets: bool, debug_socket: str | None
     Example:
       addon-operator module patches log-shipper
     """
-    show(operator(debug_socket).get(_route(name, f"patches.{output}"), showSecrets=show_secrets))
+    show(operator(debug_socket).get(route(name, f"patches.{output}"), showSecrets=show_secrets))
 
 
 @module.command()
@@ -87,7 +89,7 @@ def snapshots(name: str, output: str, debug_socket: str | None) -> None:
     Example:
       addon-operator module snapshots log-shipper
     """
-    show(operator(debug_socket).get(_route(name, f"snapshots.{output}")))
+    show(operator(debug_socket).get(route(name, f"snapshots.{output}")))
 
 
 @module.command("resource-monitor")
@@ -116,4 +118,4 @@ def reconcile(name: str, forget: bool, debug_socket: str | None) -> None:
     Example:
       addon-operator module reconcile log-shipper
     """
-    show(operator(debug_socket, timeout=None).post(_route(name, "reconcile"), forget=forget))
+    show(operator(debug_socket, timeout=None).post(route(name, "reconcile"), forget=forget))

@@ -4,8 +4,7 @@ import json
 
 import click
 
-from addon_operator.authoring.debug_client import module_route
-from addon_operator.cli.client import name_argument, operator, operator_options, output_option, show
+from addon_operator.cli.client import name_argument, operator, operator_options, output_option, route, show
 from addon_operator.cli.durations import duration
 
 
@@ -24,9 +23,9 @@ def describe(name: str, output: str, debug_socket: str | None) -> None:
 
     remote = operator(debug_socket)
     if output == "text":
-        show(description_text(remote.json(module_route(name, "describe.json"))))
+        show(description_text(remote.json(route(name, "describe.json"))))
     else:
-        show(remote.get(module_route(name, f"describe.{output}")))
+        show(remote.get(route(name, f"describe.{output}")))
 
 
 @click.command()
@@ -44,9 +43,9 @@ def history(name: str, output: str, debug_socket: str | None) -> None:
 
     remote = operator(debug_socket)
     if output == "text":
-        show(history_text(remote.json(module_route(name, "history.json"))["revisions"]))
+        show(history_text(remote.json(route(name, "history.json"))["revisions"]))
     else:
-        show(remote.get(module_route(name, f"history.{output}")))
+        show(remote.get(route(name, f"history.{output}")))
 
 
 @click.command()
@@ -62,7 +61,7 @@ def pause(name: str, reason: str, seconds: float | None, debug_socket: str | Non
       addon-operator module pause dns --reason "trying a fix by hand" --for 2h
     """
     body = json.dumps({"reason": reason, "seconds": seconds}).encode()
-    show(operator(debug_socket).post(module_route(name, "pause"), body))
+    show(operator(debug_socket).post(route(name, "pause"), body))
 
 
 @click.command()
@@ -75,7 +74,7 @@ def resume(name: str, debug_socket: str | None) -> None:
     Example:
       addon-operator module resume dns
     """
-    show(operator(debug_socket).post(module_route(name, "resume")))
+    show(operator(debug_socket).post(route(name, "resume")))
 
 
 @click.command()
@@ -92,4 +91,4 @@ def rollback(name: str, revision: int | None, debug_socket: str | None) -> None:
       addon-operator module rollback dns
     """
     body = json.dumps({"revision": revision}).encode()
-    show(operator(debug_socket, timeout=None).post(module_route(name, "rollback"), body))
+    show(operator(debug_socket, timeout=None).post(route(name, "rollback"), body))

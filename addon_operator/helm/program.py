@@ -18,6 +18,10 @@ _OUTPUT_LIMIT = 256 * 2**20
 _ERROR_SHOWN = 4_000
 _MEMORY_EACH, _MEMORY_RESERVED = 150 * 2**20, 200 * 2**20
 _BUSY_SECONDS = 10  # a helm that takes longer is waiting for a chart's Job
+_OUTAGE = re.compile(
+    r'\b(Get|Put|Post|Patch|Delete) "https?://|cluster unreachable|etcdserver: (request timed out|leader|no leader)'
+    r"|an error on the server|the server (is currently unable|was unable to return|has received too many)"
+)
 
 Gate = Callable[[], Awaitable[None]]
 
@@ -28,6 +32,11 @@ class HelmFailed(OperatorError):
     def __init__(self, message: str, stdout: str = "", said: str = "") -> None:
         super().__init__(message)
         self.stdout, self.said = stdout, said or message  # `said` is Helm's own part of the message
+
+    @property
+    def is_outage(self) -> bool:
+        """The API server was away, so the failure says nothing about the chart. A webhook may be the chart's own."""
+        return bool(_OUTAGE.search(self.said)) and "webhook" not in self.said
 
 
 def find_helm() -> Path:

@@ -10,7 +10,36 @@ groups:
           severity: warning
         annotations:
           summary: Module {{ $labels.module }} keeps failing.
-          description: "`kubectl -n {{ $labels.namespace }} get moduleconfig {{ $labels.module }}` shows the error."
+          description: "`addon-operator module describe {{ $labels.module }} --namespace {{ $labels.namespace }}` shows the error."
+
+      - alert: AddonOperatorModuleDegraded
+        # A pod in a crash loop may be ready for a moment each time, so look at the share of the time.
+        expr: max by (namespace, module) (avg_over_time(addon_operator_module_health{health="Degraded"}[5m])) > 0.5
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: What module {{ $labels.module }} has installed does not work.
+          description: "`addon-operator module describe {{ $labels.module }} --namespace {{ $labels.namespace }}` names the object and the cause."
+
+      - alert: AddonOperatorModuleNotHealthy
+        expr: sum by (namespace, module) (addon_operator_module_health{health=~"Progressing|Unknown"}) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: Module {{ $labels.module }} has not become healthy in 30 minutes.
+          description: "`addon-operator module describe {{ $labels.module }} --namespace {{ $labels.namespace }}` names the object and the cause."
+
+      - alert: AddonOperatorPauseForgotten
+        expr: |-
+          time() - max by (namespace, module) (addon_operator_module_pause_start_timestamp_seconds) > 86400
+          unless on (namespace, module) addon_operator_module_pause_end_timestamp_seconds
+        labels:
+          severity: warning
+        annotations:
+          summary: Module {{ $labels.module }} has been paused for a day, with no end.
+          description: "`addon-operator status --namespace {{ $labels.namespace }}` shows the reason. Until it is resumed, it gets no upgrade."
 
       - alert: AddonOperatorModuleHeld
         # A held module looks ready, but is neither upgraded nor healed until somebody decides.
@@ -29,7 +58,7 @@ groups:
           severity: warning
         annotations:
           summary: Queue {{ $labels.queue }} has not been empty for 30 minutes.
-          description: "`kubectl -n {{ $labels.namespace }} exec POD -- addon-operator queue list` shows what holds it up."
+          description: "`addon-operator queue list --namespace {{ $labels.namespace }}` shows what holds it up."
 
       - alert: AddonOperatorConfigurationInvalid
         expr: max by (namespace, module) (addon_operator_config_values_invalid) == 1

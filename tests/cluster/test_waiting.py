@@ -17,7 +17,7 @@ def status(operator):
 def test_a_module_is_ready_with_its_pod_and_an_upgrade_that_crashes_is_rolled_back(operator):
     configure(operator, "sleep infinity")
     [pod] = eventually(lambda: operator.pods("app=web"), "a pod runs")
-    eventually(lambda: "0 of 1 pods are ready" in status(operator).get("message", ""), "the module says why it waits")
+    eventually(lambda: "0 of 1 ready" in status(operator).get("message", ""), "the module says why it waits")
     assert status(operator)["phase"] != "Ready"
     operator.kubectl("exec", pod, "--", "touch", "/tmp/ready")
     operator.wait("moduleconfig/web", "condition=Ready")

@@ -12,9 +12,9 @@ from addon_operator import logs
 from addon_operator.documents.jsonio import Json, same
 from addon_operator.helm.release.change import may_be_replaced
 from addon_operator.helm.release.facts import CRD, ObjectFacts
-from addon_operator.helm.release.live import for_each
+from addon_operator.helm.release.live import for_each, located
 from addon_operator.helm.release.observe import Observer, Recorded
-from addon_operator.helm.render.manifests import Manifest, hook_events
+from addon_operator.helm.render.manifests import Manifest, hook_events, ref_of
 from addon_operator.kube.api import MERGE_PATCH, Api, ApiError
 
 _IMMUTABLE = re.compile(r"(?<![.\w])immutable\b(?!: [A-Z])|(may not|cannot) (be )?change|updates to .* are forbidden")
@@ -34,7 +34,7 @@ async def foresee(
     # A hook may be what removes the obstacle, and then nothing is refused.
     prepares = any(f"pre-{'install' if install else 'upgrade'}" in hook_events(hook) for hook in wanted.hooks)
     found = []
-    for one in await _tried(api, facts):
+    for one in await _tried(api, facts, recorded.partial, observer.rules.release.namespace):
         one = await observer.with_use(one) if one.immutable else one
         if (prepares or forced) and (one.invalid or not may_be_replaced(one, observer.rules)):
             one = replace(one, immutable="", invalid="")
@@ -42,10 +42,20 @@ async def foresee(
     return found
 
 
-async def _tried(api: Api, objects: Sequence[ObjectFacts]) -> list[ObjectFacts]:
+async def _tried(
+    api: Api, objects: Sequence[ObjectFacts], partial: Sequence[Json], namespace: str
+) -> list[ObjectFacts]:
     """The same facts, with what the server says of each wanted object that is new or has changed."""
     served = await api.discovery.served()
-    changed = [facts for facts in objects if facts.wanted is not None and not same(facts.wanted, facts.recorded)]
+    unfinished = {located(served, ref_of(object, namespace)).identity: object for object in partial}
+
+    def former(facts: ObjectFacts) -> Json:
+        """An object may be going back to the last whole revision, from what an unfinished one has made of it."""
+        return (
+            unfinished.get(facts.ref.identity, facts.recorded) if same(facts.wanted, facts.recorded) else facts.recorded
+        )
+
+    changed = [facts for facts in objects if facts.wanted is not None and not same(facts.wanted, former(facts))]
     new_schemas = {facts.ref.name for facts in changed if facts.kind == CRD}
     to_try = {facts.ref for facts in changed}
 
@@ -57,7 +67,7 @@ async def _tried(api: Api, objects: Sequence[ObjectFacts]) -> list[ObjectFacts]:
         if facts.live is not None:
             # A merge patch replaces a list whole, and with a Pod's containers would go what admission has added.
             form = "application/strategic-merge-patch+json" if facts.kind == ("", "Pod") else MERGE_PATCH
-            patch = changed_fields(facts.recorded, facts.wanted)
+            patch = changed_fields(former(facts), facts.wanted)
             said = await _objection(api.patch(resource, ref.namespace, ref.name, patch, form, dryRun="All"))
             if not said:
                 return replace(facts, untried=said is None)

@@ -52,7 +52,7 @@ async def apply(writer: Writer, renderer: Renderer, request: Request, *, nelm: b
             await writer.check_objects(await writer.records.objects(release.history[-1]))
         await _prove(attempt)
     except (HelmFailed, wait.NotReady) as error:
-        if inputs.module.definition.rollback:
+        if inputs.module.definition.rollback and not (isinstance(error, HelmFailed) and error.is_outage):
             await roll_back(attempt, error)
         raise
     return Outcome(decision, change)

@@ -1,2 +1,3 @@
 widgetsEnabled: true
 webEnabled: false
+shopEnabled: false

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from addon_operator.config.saved import Saved, decode, encode
+from addon_operator.config.saved import Pause, Saved, SavedRevision, decode, encode
 from addon_operator.documents.paths import ABSENT
 from addon_operator.modules.flags import Memory
 from addon_operator.values.dynamic import Result, Setter
@@ -35,6 +35,28 @@ def test_version_1_is_read_whole():
             sources={"Secret": "uid-1"},
         ),
     )
+
+
+# Never edit this text either.
+WITH_A_PAUSE_AND_HISTORY = (
+    VERSION_1[:-1]
+    + b""", "lastRun": {"hooks": "d1"}, "settings": {"HELM_DRIVER": "secret"},
+ "pause": {"reason": "incident", "since": "2030-01-01T00:00:00Z", "until": null},
+ "history": [{"revision": 2, "uid": "u", "cause": "why", "changed": ["myApp.a"], "objects": {"update": 1},
+   "digests": {"chart": "d2"}}]}"""
+)
+
+
+def test_the_optional_fields_are_read_and_written_whole():
+    name, saved = decode(WITH_A_PAUSE_AND_HISTORY)
+    assert saved == replace(
+        decode(VERSION_1)[1],
+        last_run={"hooks": "d1"},
+        settings={"HELM_DRIVER": "secret"},
+        pause=Pause("incident", "2030-01-01T00:00:00Z"),
+        history=(SavedRevision(2, "u", "why", ["myApp.a"], {"update": 1}, {"chart": "d2"}),),
+    )
+    assert decode(encode(name, saved))[1] == saved
 
 
 texts = st.text('a/~.é"\n', max_size=3)

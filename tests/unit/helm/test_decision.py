@@ -2,10 +2,12 @@
 
 import pytest
 
+from addon_operator.errors import OperatorError
 from addon_operator.helm.release import records
 from addon_operator.helm.release.decision import (
     Need,
     Situation,
+    chosen_target,
     decide,
     earlier_tries,
     is_frozen,
@@ -108,3 +110,21 @@ def test_unfinished_revisions_and_the_rollback_target():
     assert unfinished_revisions(made) == (made[1], made[2:])
     assert unfinished_revisions(made[2:]) == (None, made[2:])
     assert (rollback_target(made), rollback_target(made[1:])) == (made[0], None)
+
+
+def test_a_rollback_by_hand_passes_over_what_failed_was_left_or_is_the_same():
+    made = [record("superseded", number, rendered=text) for number, text in enumerate("ab", 1)]
+    left = record("superseded", 3, rendered="c", unproven="true")
+    assert chosen_target([*made, record("deployed", 3, rendered="c")], None).revision == 2
+    assert chosen_target([*made, left, record("deployed", 4, rendered="b")], None).revision == 1
+    assert chosen_target([*made, left, record("deployed", 4, rendered="b")], 3) is left
+    assert chosen_target([record("deployed", 1, rendered="a"), record("failed", 2, rendered="a")], None).revision == 1
+
+
+@pytest.mark.parametrize(
+    ("asked", "complaint"),
+    [(None, "no earlier revision"), (7, "no revision 7; it has 1, 2"), (1, "never applied in full"), (2, "already")],
+)
+def test_a_rollback_with_nowhere_to_go(asked, complaint):
+    with pytest.raises(OperatorError, match=complaint):
+        chosen_target(history("failed", "deployed"), asked)

@@ -1,0 +1,3 @@
+shop:
+  script: sleep infinity
+  migration: "true"

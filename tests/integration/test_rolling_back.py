@@ -1,0 +1,37 @@
+"""A rollback by hand, and a pause that begins while an upgrade is being prepared."""
+
+import pytest
+
+from addon_operator.helm.release import reconcile
+from addon_operator.helm.release.attempt import Request
+from addon_operator.helm.release.rollback import roll_back_by_hand
+from addon_operator.helm.release.wait import Superseded
+from tests.harness.objects import claim, job, when
+
+
+async def test_it_keeps_data_replaces_a_job_and_goes_further_back_each_time(app):
+    migrate = job("migrate", "db:{{ .Values.app.tag }}")
+    app.ship(migrate, when(".Values.app.db", claim()))
+    for tag in (1, 2, 3):
+        await app.apply(tag=tag, db=tag == 3)
+    uid = app.objects.uid(claim())
+    app.set_status(3, "pending-upgrade")  # as a helm that was stopped leaves it
+    app.set_status(2, "deployed")
+
+    for tag in (2, 1):
+        assert (await roll_back_by_hand(await app.writer(), None)).revision == tag
+        assert app.objects.get(migrate)["spec"]["template"]["spec"]["containers"][0]["image"] == f"db:{tag}"
+    assert (app.objects.uid(claim()), app.objects.kept_from(claim())) == (uid, "app")
+    assert app.made[-1].changed_values == [("app", "tag")]
+
+    assert await app.apply(tag=1, db=False) == []
+    await app.apply(tag=3, db=True)
+    assert (app.objects.uid(claim()), app.objects.kept_from(claim())) == (uid, None)
+
+
+async def test_a_pause_stops_an_upgrade_that_has_written_nothing(app):
+    await app.apply(maps={"one": {"a": "1"}})
+    request = Request(await app.inputs(maps={"one": {"a": "2"}}), is_frozen=lambda: True)
+    with pytest.raises(Superseded):
+        await reconcile.apply(await app.writer(), app.releases.renderer, request)
+    assert (await app.statuses(), app.maps()) == (["deployed"], {"one": {"a": "1"}})
