@@ -1,5 +1,6 @@
 """Why each revision of a module's release was made, and what it changed. The same goes into an Event."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 
 from addon_operator import logs
 from addon_operator.config.saved import SavedRevision
-from addon_operator.documents.jsonio import Json
+from addon_operator.documents.jsonio import Json, dumps
 from addon_operator.documents.paths import Steps, dotted
 from addon_operator.helm.release.change import Action, Change
 from addon_operator.helm.release.gate import Why
@@ -129,7 +130,8 @@ def counts(change: Change) -> dict[str, int]:
 
 def _digests(made_from: Inputs | Record, known: Sequence[SavedRevision]) -> Mapping[str, str]:
     if isinstance(made_from, Inputs):
-        return {"chart": made_from.chart.digest[:16]}
+        patches = [(str(patch.target), patch.change) for patch in made_from.module.definition.patches]
+        return {"chart": made_from.chart.digest[:16], "patches": hashlib.sha256(dumps(patches)).hexdigest()[:16]}
     return entry.digests if (entry := entry_of(made_from, known)) else {}
 
 
