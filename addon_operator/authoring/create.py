@@ -1,15 +1,16 @@
-"""`module create`: a copy of the template directory under a new name."""
+"""Adds a module to a modules directory. That of `module create` is a copy of the template directory."""
 
 import os
 import re
 import shutil
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from addon_operator.documents import yamlio
 from addon_operator.errors import InvalidInput, OperatorError
 from addon_operator.modules.catalog import discover
-from addon_operator.modules.names import check_name, values_key
+from addon_operator.modules.names import check_name, split_folder, values_key
 from addon_operator.settings import Settings
 
 TEMPLATE = Path(__file__).parent / "template"
@@ -19,27 +20,45 @@ _NUMBERED = re.compile(r"([0-9]+)-(.+)", re.DOTALL)
 
 
 def create(settings: Settings, wanted: str) -> Path:
-    """Make the module in the first modules directory, and return its path. `wanted` may start with an order."""
+    """Make the module, and return its path."""
+    target = place_for(settings, wanted)
+    write_module(target, _from_template(split_folder(target.name)[1]))
+    return target
+
+
+def place_for(settings: Settings, wanted: str, *, has_values_key: bool = False) -> Path:
+    """A new module's path in the first modules directory. `wanted` is its name, which may start with an order."""
     if not settings.modules_dirs:
         raise InvalidInput("--modules-dir", "names no directory")
     numbered = _NUMBERED.fullmatch(wanted)
     name = numbered[2] if numbered else wanted
-    check_name(name)
+    check_name(name, has_values_key=has_values_key)
     folders = [path for parent in settings.modules_dirs if parent.is_dir() for path in parent.iterdir()]
     if taken := _holder(name, folders, settings):
         raise OperatorError(f"{taken} already has the name {name}; nothing was changed")
 
     orders = [int(found[1]) for path in folders if (found := _NUMBERED.fullmatch(path.name))]
-    target = settings.modules_dirs[0] / (wanted if numbered else f"{max(orders, default=0) // 10 * 10 + 10:03}-{name}")
+    return settings.modules_dirs[0] / (wanted if numbered else f"{max(orders, default=0) // 10 * 10 + 10:03}-{name}")
+
+
+def write_module(target: Path, files: Mapping[str, bytes]) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     # Built under a hidden name, so that a running `dev` never sees half a module.
     scratch = Path(tempfile.mkdtemp(prefix=".create-", dir=target.parent))
     try:
-        _copy(scratch / "module", name)
+        write_files(scratch / "module", files)
         (scratch / "module").rename(target)
     finally:
         shutil.rmtree(scratch)
-    return target
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        # By content, since not every installer keeps execute bits.
+        mode = 0o777 if content.startswith(b"#!") else 0o666
+        with open(os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(content)
 
 
 def _holder(name: str, folders: list[Path], settings: Settings) -> Path | None:
@@ -53,24 +72,21 @@ def _holder(name: str, folders: list[Path], settings: Settings) -> Path | None:
     return next((module.path for module in modules if name == module.name or values_key(name) == module.key), None)
 
 
-def _copy(target: Path, name: str) -> None:
+def _from_template(name: str) -> dict[str, bytes]:
     words = _replacements(name)
     pattern = re.compile("|".join(map(re.escape, words)))
 
     def renamed(text: str) -> str:
         return pattern.sub(lambda found: words[found[0]], text)
 
+    files = {}
     for source in TEMPLATE.rglob("*"):
         relative = source.relative_to(TEMPLATE)
         if source.is_dir() or "__pycache__" in relative.parts:
             continue
         text = renamed(source.read_text(encoding="utf-8").partition(_ONLY_FOR_COPIES)[0])
-        path = target / renamed(str(relative))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # By content, since not every installer keeps execute bits.
-        mode = 0o777 if text.startswith("#!") else 0o666
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w", encoding="utf-8") as file:
-            file.write(text)
+        files[renamed(str(relative))] = text.encode()
+    return files
 
 
 def _replacements(name: str) -> dict[str, str]:

@@ -16,7 +16,7 @@ from addon_operator.cli.client import (
 
 @click.group(cls=LazyGroup)
 def module() -> None:
-    """Create, check, render, inspect and operate modules.
+    """Create, import, check, render, inspect and operate modules.
 
     \b
     Example:
@@ -26,6 +26,7 @@ def module() -> None:
 
 module.lazy = {
     "create": "create:create",
+    "import": "importing:import_release",
     "lint": "lint:lint",
     "render": "offline:render",
     "values": "offline:values",

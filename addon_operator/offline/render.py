@@ -11,6 +11,7 @@ from addon_operator.helm.program import Helm
 from addon_operator.helm.render.inputs import ReleaseKey
 from addon_operator.helm.render.manifests import Manifest
 from addon_operator.helm.render.renderer import Renderer
+from addon_operator.kube.kubeconfig import Kubeconfig
 from addon_operator.modules.catalog import Module
 from addon_operator.offline.values import NAMESPACE
 from addon_operator.settings import Settings, user_cache
@@ -19,12 +20,12 @@ from addon_operator.values.view import ValuesView
 
 
 @asynccontextmanager
-async def open_renderer(settings: Settings) -> AsyncIterator[Renderer]:
+async def open_renderer(settings: Settings, kubeconfig: Kubeconfig | None = None) -> AsyncIterator[Renderer]:
     settings = replace(settings, namespace=settings.namespace or NAMESPACE)
     filters = Filters()
     try:
         with tempfile.TemporaryDirectory(prefix="addon-operator-") as scratch:
-            yield Renderer(settings, Helm(settings, Path(scratch)), filters, user_cache() / "charts")
+            yield Renderer(settings, Helm(settings, Path(scratch), kubeconfig), filters, user_cache() / "charts")
     finally:
         await filters.close()
 

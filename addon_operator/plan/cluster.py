@@ -127,7 +127,7 @@ class Cluster:
             raise OperatorError(decision.reason)
         if decision.need is Need.STAY_ROLLED_BACK:
             raise OperatorError(f"these inputs were rolled back: {release.history[-1].rejected_because}")
-        draft = Draft()
+        draft = Draft(reason="its release is adopted" if release.is_foreign and decision.need is Need.RELABEL else "")
         for former in self._former[module.name]:
             if missing := self._confirmation_missing(module):
                 raise OperatorError(f"release {former.key} is to move to {release.key}, but {missing}")

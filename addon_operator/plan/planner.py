@@ -88,7 +88,7 @@ class Planner:
         if pause := self._baseline.pause_of(module):
             return pause
         draft = await self._release(module, doubts) if module.chart else Draft()
-        if not past.present and draft.action == "none":
+        if not past.present and not module.chart:
             draft.action, draft.reason = "install", "it is new or newly enabled"
         draft.crds = await self._baseline.crds(module, await self._crds_of(module))
         if draft.crds and draft.action == "none":

@@ -94,7 +94,7 @@ def test_once_installs_the_bundled_modules_whatever_the_environment_says(env):
         ("secret-copier", "-"),
         ("status-proxy", "1"),
     ]
-    assert "pods stay pending" in done.stderr
+    assert "no container runs" in done.stderr
     log = Path(re.search(r"log: (.*)", done.stderr)[1])
     assert not re.findall(r".* (?:ERROR|WARN) .*", log.read_text())
     assert {path.suffix for path in log.parent.iterdir()} == {".log"}
@@ -104,7 +104,8 @@ def test_saves_are_reloaded_and_mistakes_are_mended_by_the_next(tree, env):
     app = tree.module("010-app", {"x": "first"})
     common = (tree.modules / "values.yaml").read_text()
     tree.write("modules/values.yaml", "a: [")
-    with running_dev(tree.root, env) as dev:
+    with running_dev(tree.root, env, "--no-node") as dev:
+        assert "pods stay pending" in dev.output() and not dev.shell("kubectl get nodes --output=name")
         dev.says("It starts again when you save")
         assert "modules/values.yaml" in dev.output()
         tree.write("modules/values.yaml", common)
@@ -140,21 +141,57 @@ def test_saves_are_reloaded_and_mistakes_are_mended_by_the_next(tree, env):
         assert re.search(r"^app +Ready", dev.output(), re.MULTILINE)
 
 
+def blocks_of(page):
+    return re.findall(r"^```(sh|text)\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+
+
+def follow(blocks, project, env):
+    """Runs the commands, and looks for the text in their output."""
+    script = "".join(text for kind, text in blocks if kind == "sh")
+    done = subprocess.run(["bash", "-euc", script], cwd=project, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    for line in (line for kind, text in blocks if kind == "text" for line in text.splitlines()):
+        assert " ".join(re.sub(r"[\d.]+s$", "", line).split()) in " ".join(done.stdout.split())
+
+
+def test_the_guide_to_environments(env, tmp_path, tools):
+    (project := tmp_path / "addons").mkdir()
+    Path(env["HOME"], ".gitconfig").write_text("[user]\nname = test\nemail = test@example.com\n")
+    follow(blocks_of("docs/guides/environments.md"), project, env | {"PATH": os.environ["PATH"]})
+    _, dev, stage, prod = re.split(r"^# (?:dev|stage|prod)$", (project / "plan.md").read_text(), flags=re.MULTILINE)
+    assert "nginx:1.27" in stage and "No changes" in dev and "No changes" in prod
+
+
+def test_on_the_simulated_node_hook_jobs_succeed_and_a_pods_webhook_blocks_nothing(tree, env):
+    pod = {"metadata": {"labels": {"app": "a"}}, "spec": {"containers": [{"name": "a", "image": "a"}]}}
+    once = pod | {"spec": pod["spec"] | {"restartPolicy": "Never"}}
+    hook = {"name": "a", "annotations": {"helm.sh/hook": "pre-install"}}
+    webhook = {"name": "a.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None"}
+    webhook["clientConfig"] = {"service": {"namespace": "default", "name": "a"}}
+    webhook["rules"] = [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["*"], "resources": ["configmaps"]}]
+    spec = {"selector": {"matchLabels": {"app": "a"}}, "template": pod}
+    objects = [
+        {"apiVersion": "batch/v1", "kind": "Job", "metadata": hook, "spec": {"template": once}},
+        {"apiVersion": "apps/v1", "kind": "DaemonSet", "spec": spec},
+        {"apiVersion": "apps/v1", "kind": "StatefulSet", "spec": spec | {"replicas": 2}},
+        {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "webhooks": [webhook]},
+    ]
+    path = tree.module("010-app", template="\n---\n".join(json.dumps({"metadata": {"name": "a"}} | o) for o in objects))
+    tree.write(path / "module.yaml", {"release": {"wait": True}})
+    check = "test $(kubectl get daemonset a --output=jsonpath={.status.numberReady}) = 1"
+    tree.hook(tree.module("020-later"), "h.sh", check, beforeHelm=1)
+    done = cli("dev", "--once", "--timeout=90s", env=env, cwd=tree.root, timeout=200)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 def test_the_tutorial(env, tmp_path):
-    blocks = re.findall(r"^```(sh|text)\n(.*?)^```", (ROOT / "docs/tutorial.md").read_text(), re.MULTILINE | re.DOTALL)
+    blocks = blocks_of("docs/tutorial.md")
     split = blocks.index(("sh", "addon-operator dev\n"))
     (project := tmp_path / "addons").mkdir()
 
-    def follow(blocks):
-        script = "".join(text for kind, text in blocks if kind == "sh")
-        done = subprocess.run(["bash", "-euc", script], cwd=project, env=env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-        for line in (line for kind, text in blocks if kind == "text" for line in text.splitlines()):
-            assert " ".join(re.sub(r"[\d.]+s$", "", line).split()) in " ".join(done.stdout.split())
-
-    follow(blocks[:split])
+    follow(blocks[:split], project, env)
     with running_dev(project, env) as dev:
-        follow(blocks[split + 1 :])
+        follow(blocks[split + 1 :], project, env)
         started = psutil.Process(dev.process.pid).children(recursive=True)
         dev.process.send_signal(signal.SIGKILL)
         until(lambda: not alive(started), "what dev started has ended")

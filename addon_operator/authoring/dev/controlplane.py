@@ -1,4 +1,4 @@
-"""A private Kubernetes control plane on this machine: real programs, RBAC on, and no nodes.
+"""A private Kubernetes control plane on this machine: real programs, RBAC on, and no kubelet.
 
 Other local users are kept out. etcd listens only on unix sockets in a directory of mode 0700, the API server
 refuses anonymous requests, and the controller manager opens no port.
@@ -48,7 +48,9 @@ class ControlPlane:
     own process group, so Ctrl-C reaches only the caller, who can still use the API while shutting down.
     """
 
-    def __init__(self, home: Path, bin_dirs: Sequence[Path], controllers: bool = True) -> None:
+    def __init__(
+        self, home: Path, bin_dirs: Sequence[Path], controllers: bool = True, *, with_node: bool = False
+    ) -> None:
         self.home = home.absolute()
         self.kubeconfig = self.home / "kubeconfig"
         self.certificate = self.home / "serving.crt"
@@ -57,7 +59,7 @@ class ControlPlane:
         self.port = free_port()
         self.url = f"https://127.0.0.1:{self.port}"
         self._path = os.pathsep.join(str(folder.absolute()) for folder in bin_dirs)
-        self._controllers = controllers
+        self._controllers, self._with_node = controllers, with_node
         self._programs: dict[str, subprocess.Popen[bytes]] = {}
 
     def __enter__(self) -> Self:
@@ -108,6 +110,8 @@ class ControlPlane:
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
             "--allow-privileged",
+            # A call to a Service then fails at once for lack of endpoints, and is not sent to its cluster IP.
+            *(["--enable-aggregator-routing"] if self._with_node else []),
             # That plugin refuses pods until a controller has made their namespace's default account.
             *([] if self._controllers else ["--disable-admission-plugins=ServiceAccount"]),
         )
@@ -168,6 +172,8 @@ class ControlPlane:
             "--service-account-private-key-file=accounts.key",
             # It creates this directory, by default under /usr.
             "--flex-volume-plugin-dir=volume-plugins",
+            # The simulated node sends no heartbeats.
+            *(["--controllers=*,-nodelifecycle"] if self._with_node else []),
         )
 
     def _spawn(self, name: str, *flags: str) -> None:

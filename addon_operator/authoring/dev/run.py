@@ -34,6 +34,7 @@ class Request:
     helm: int
     kube_context: str | None
     config_files: tuple[Path, ...]
+    with_node: bool
 
 
 def run(request: Request) -> int:
@@ -49,7 +50,7 @@ def run(request: Request) -> int:
             tools = toolchain.ensure(request.helm)
             workspace = stack.enter_context(Workspace(settings, tools, request.kube_context))
             _say(f"Using the context {request.kube_context}." if request.kube_context else "Starting a control plane.")
-            workspace.prepare_cluster(config)
+            workspace.prepare_cluster(config, with_node=request.with_node)
             child = stack.enter_context(OperatorProcess(workspace, request.flags))
             _say(_directions(workspace, request))
             display = stack.enter_context(Display())
@@ -110,7 +111,10 @@ def _follow(workspace: Workspace, child: OperatorProcess, display: Display, save
 
 
 def _directions(workspace: Workspace, request: Request) -> str:
-    lines = [] if request.kube_context else ["There are no nodes, so pods stay pending."]
+    simulated = "The node is simulated: pods become ready and Jobs succeed, but no container runs."
+    lines = (
+        [] if request.kube_context else [simulated if request.with_node else "There is no node, so pods stay pending."]
+    )
     lines.append(f"The operator's log: {workspace.log}")
     if not request.once:
         exported = {"KUBECONFIG": workspace.kubeconfig, "DEBUG_UNIX_SOCKET": str(workspace.socket)}

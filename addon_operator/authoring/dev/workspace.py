@@ -15,6 +15,7 @@ from typing import Self
 
 from addon_operator.authoring.dev.controlplane import ControlPlane, free_port
 from addon_operator.authoring.dev.installed import refuse_installed_operator
+from addon_operator.authoring.dev.node import SimulatedNode
 from addon_operator.errors import OperatorError
 from addon_operator.install.manifests import CRD_FILE
 from addon_operator.offline.config_files import ConfigFiles
@@ -44,6 +45,7 @@ class Workspace:
         self.settings, self.tools, self.kube_context = settings, tools, kube_context
         self.status_port = free_port()
         self._plane: ControlPlane | None = None
+        self._node: SimulatedNode | None = None
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
@@ -71,8 +73,10 @@ class Workspace:
     def check(self) -> None:
         if self._plane:
             self._plane.check()
+        if self._node:
+            self._node.check()
 
-    def prepare_cluster(self, config: ConfigFiles) -> None:
+    def prepare_cluster(self, config: ConfigFiles, *, with_node: bool) -> None:
         namespace = self.settings.namespace
         if self.kube_context:
             # For kubectl and helm the first file that names a context wins. So hooks reach the chosen cluster too.
@@ -84,8 +88,10 @@ class Workspace:
             self._kubectl("config", "get-contexts", "--", self.kube_context)
             asyncio.run(refuse_installed_operator(self.settings, self.kube_context))
         else:
-            self._plane = self._stack.enter_context(ControlPlane(self.home, self.tools))
+            self._plane = self._stack.enter_context(ControlPlane(self.home, self.tools, with_node=with_node))
             self._plane.write_kubeconfig(self._plane.kubeconfig, self._plane.token, namespace=namespace)
+            if with_node:
+                self._node = self._stack.enter_context(SimulatedNode(self._plane.kubeconfig, self.home / "node.log"))
         crd = ("--filename", str(CRD_FILE))
         apply = ("apply", "--server-side", "--field-manager=addon-operator-dev", "--validate=false")
         # A CRD that is there belongs to an installed operator, perhaps of another version.

@@ -14,7 +14,7 @@ critical: false
 #   modules: {cert-manager: ">= 1.2"}   # they run first, and must succeed
 
 # release:
-#   wait: true        # succeed only when the workloads are ready; `addon-operator dev` has no nodes to run them
+#   wait: true        # succeed only when the workloads are ready
 #   timeout: 5m
 #   rollback: true    # return to the last good revision if an upgrade fails
 #   drift: warn       # or correct, when someone edits a field that the chart sets

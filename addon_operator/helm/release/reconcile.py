@@ -11,13 +11,14 @@ from addon_operator.helm.release.change import Change
 from addon_operator.helm.release.comparison import Comparison, Renders, compare
 from addon_operator.helm.release.decision import Decision, Need, Situation, decide
 from addon_operator.helm.release.helm_tests import run_tests
+from addon_operator.helm.release.live import for_each, get_live, patch_metadata
 from addon_operator.helm.release.records import DIGEST, GO_CHECKSUM, NAMED, UNCHECKED, UNPROVEN, Records
 from addon_operator.helm.release.rollback import roll_back, stay_rolled_back
 from addon_operator.helm.release.state import Release
 from addon_operator.helm.release.upgrade import upgrade
 from addon_operator.helm.release.writer import Refused, Writer
 from addon_operator.helm.render import werf
-from addon_operator.helm.render.manifests import Manifest
+from addon_operator.helm.render.manifests import Manifest, ref_of
 from addon_operator.helm.render.renderer import Renderer
 
 
@@ -67,14 +68,17 @@ async def examine(
         namespace, name = latest.owner or ("", "")
         reason = f"release {release.key} belongs to the operator in {namespace} with the ConfigMap {name}"
         return Decision(Need.REFUSE, reason), Comparison([])
+    foreign, absent = release.is_foreign, request.absent
+    if foreign:  # auto-heal goes by our labels, which its objects do not have yet
+        absent = [ref for ref in absent if not await get_live(records.api, ref)]
     seen = Situation(
         release.history,
         renders.digest,
-        foreign=latest is not None and not (release.is_ours or release.from_go),
+        foreign=foreign,
         adopt=inputs.module.definition.adopt,
         forced=request.forced,
         calls_lookup=inputs.calls_lookup,
-        absent=request.absent,
+        absent=absent,
     )
     if (decision := decide(seen)).need is not Need.COMPARE:
         return decision, Comparison([])
@@ -84,13 +88,17 @@ async def examine(
 
 
 async def _relabel(attempt: Attempt, rendered: Manifest) -> None:
-    latest = attempt.writer.release.history[-1]
+    writer, latest = attempt.writer, attempt.writer.release.history[-1]
+    if writer.release.is_foreign:  # an upgrade would add the labels too, but would also run the chart's hooks
+        refs = [ref_of(object, latest.namespace) for object in await writer.records.objects(latest)]
+        labels = {"labels": dict(attempt.request.inputs.transform.labels)}
+        await for_each(refs, lambda ref: patch_metadata(writer.api, ref, labels))
     if not latest.note(DIGEST):
-        attempt.writer.progress.taking_as_it_is(latest)
+        writer.progress.taking_as_it_is(latest)
     kept = {note: latest.note(note) for note in (UNCHECKED, UNPROVEN)}
     # The Go operator's checksum stays, so that it would not upgrade either if it came back.
     kept[GO_CHECKSUM] = latest.labels.get(GO_CHECKSUM, rendered.checksum)
-    await attempt.writer.label(attempt.labels(latest.revision, rendered) | kept)
+    await writer.label(attempt.labels(latest.revision, rendered) | kept)
 
 
 async def _prove(attempt: Attempt) -> None:

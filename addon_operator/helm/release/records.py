@@ -198,6 +198,10 @@ class Records:
             return record
         return replace(record, has_legacy_checksum=LEGACY_CHECKSUM in values)
 
+    async def content(self, record: Record) -> Json:
+        """All that Helm has stored of a revision."""
+        return (await self._release(record))[1]
+
     async def manifest(self, record: Record) -> Manifest:
         return (await self.contents(record))[1]
 

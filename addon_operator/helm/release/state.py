@@ -68,6 +68,11 @@ class Release:
         return self.latest is not None and self.latest.from_go
 
     @property
+    def is_foreign(self) -> bool:
+        """It exists, and neither we nor the Go operator made it."""
+        return self.latest is not None and not (self.is_ours or self.from_go)
+
+    @property
     def module(self) -> str:
         """The name of the module that it was last made for."""
         return self._our_label(MODULE) or self.key.name

@@ -1,0 +1,138 @@
+"""The files of an imported module, and what its owner must do next. Plain functions."""
+
+import json
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from addon_operator.documents import yamlio
+from addon_operator.documents.jsonio import Json
+from addon_operator.documents.paths import ABSENT, Steps, dotted, find, with_value
+from addon_operator.errors import InvalidInput
+from addon_operator.helm.chart.files import Files
+from addon_operator.helm.render.inputs import ReleaseKey
+from addon_operator.helm.render.manifests import labels_of
+from addon_operator.modules.names import RESERVED_KEYS, check_name, values_key
+from addon_operator.settings import Settings
+from addon_operator.values.keys import ENABLED
+
+_ABOUT_THE_MAPPING = (
+    "# The chart gets just the values that the release had. Without chart.values it would get `global` too.\n"
+)
+_ABOUT_THE_SCHEMA = """\
+# The chart would make these values up if they were missing, and its next upgrade would replace the real ones.
+# So the module fails until the operator's Secret has them.
+"""
+
+
+@dataclass(frozen=True)
+class ImportedModule:
+    name: str
+    release: ReleaseKey
+    values: dict[str, Json]  # all that the release was given
+    chart_path: str
+    secrets: Sequence[Steps] = ()
+
+    @property
+    def key(self) -> str:
+        key = values_key(self.name)
+        return f"{key}Module" if key in RESERVED_KEYS else key
+
+    @property
+    def public_values(self) -> dict[str, Json]:
+        values = self.values
+        for path in self.secrets:
+            values = with_value(values, path, ABSENT)
+        return values
+
+    @property
+    def secret_values(self) -> dict[str, Json]:
+        values: dict[str, Json] = {}
+        for path in self.secrets:
+            values = with_value(values, path, find(self.values, path))
+        return values
+
+    def files(self) -> Files:
+        """All but the chart's."""
+        definition: dict[str, Json] = {"namespace": self.release.namespace, "release": {"name": self.release.name}}
+        try:
+            check_name(self.name)
+        except InvalidInput:  # as for redis-7, whose key does not read back as its name
+            definition["valuesKey"] = self.key
+        chart = {"chart": {"path": self.chart_path, "values": _jq_path([self.key])}}
+        return {
+            "module.yaml": (yamlio.dump(definition) + _ABOUT_THE_MAPPING + yamlio.dump(chart)).encode(),
+            "values.yaml": (
+                yamlio.dump({self.key + ENABLED: True}) + yamlio.dump({self.key: self.public_values})
+            ).encode(),
+        }
+
+    def schema_that_requires_secrets(self) -> Files:
+        return {"openapi/values.yaml": (_ABOUT_THE_SCHEMA + yamlio.dump(_requiring(self.secret_values))).encode()}
+
+    def about_secrets(self, recorded_in: str, settings: Settings) -> str:
+        """The command copies them from Helm's record to the operator's Secret, so that they are never shown."""
+
+        def connection(context_flag: str) -> list[str]:
+            flags = {"--kubeconfig": settings.kube_config, context_flag: settings.kube_context}
+            return [f"{flag}={text}" for flag, text in flags.items() if text]
+
+        header = f'apiVersion: "v1", kind: "Secret", metadata: {{name: "{settings.config_map}"}}'
+        program = f'{{{header}, data: {{"{self.key}": ({_picking(self.secret_values)} | tojson | @base64)}}}}'
+        apply = ["apply", "--server-side", f"--field-manager=import-{self.name}", "-f", "-"]
+        commands = [
+            [
+                "helm",
+                *connection("--kube-context"),
+                "get",
+                "values",
+                self.release.name,
+                "-n",
+                recorded_in,
+                "-o",
+                "json",
+            ],
+            ["jq", program],
+            ["kubectl", *connection("--context"), "-n", settings.namespace, *apply],
+        ]
+        return "\n".join(
+            [
+                "These values are secrets, so they are not in the files:",
+                *(f"  {dotted((self.key, *path))}" for path in self.secrets),
+                f"Before the operator gets this module, put them in its Secret, here in {settings.namespace}:",
+                "  " + " |\n    ".join(map(shlex.join, commands)),
+            ]
+        )
+
+
+def about_flux(objects: Sequence[Json]) -> str:
+    """Nothing, unless Flux has labelled the objects."""
+    for labels in map(labels_of, objects):
+        if name := labels.get("helm.toolkit.fluxcd.io/name"):
+            place = ["-n", str(labels.get("helm.toolkit.fluxcd.io/namespace", "flux-system")), str(name)]
+            return (
+                "Flux manages this release, and would uninstall it with its HelmRelease. So suspend that "
+"before you delete it:\n"
+                f"  {shlex.join(['flux', 'suspend', 'helmrelease', *place])}\n"
+                "If it has valuesFrom a Secret, check values.yaml for what came from there."
+            )
+    return ""
+
+
+def _jq_path(path: Sequence[str]) -> str:
+    return "".join(f".{key}" if re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", key) else f".{json.dumps(key)}" for key in path)
+
+
+def _picking(values: Json, above: Sequence[str] = ()) -> str:
+    """A jq program that gives these paths of its input."""
+    if not isinstance(values, dict):
+        return _jq_path(above)
+    return "{" + ", ".join(f"{json.dumps(key)}: {_picking(item, (*above, key))}" for key, item in values.items()) + "}"
+
+
+def _requiring(values: Json) -> Json:
+    if not isinstance(values, dict):
+        return {"type": "string" if isinstance(values, str) else "array" if isinstance(values, list) else "number"}
+    properties = {key: _requiring(item) for key, item in values.items()}
+    return {"type": "object", "additionalProperties": True, "x-required-for-helm": [*values], "properties": properties}

@@ -1,0 +1,201 @@
+"""Writes a module from a release that someone else has made. The cluster is only read."""
+
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from addon_operator.authoring.create import place_for, write_files, write_module
+from addon_operator.authoring.importing.chart import recorded_files, subcharts_of
+from addon_operator.authoring.importing.files import ImportedModule, about_flux
+from addon_operator.authoring.importing.secrets import secret_paths
+from addon_operator.documents.jsonio import Json, same
+from addon_operator.documents.merge import merge
+from addon_operator.documents.paths import Steps, dotted, leaves
+from addon_operator.errors import InvalidInput, InvalidInputs, OperatorError, suggestion
+from addon_operator.helm.chart import dependencies
+from addon_operator.helm.chart.files import Files, read_chart
+from addon_operator.helm.program import HelmFailed
+from addon_operator.helm.release.comparison import Comparison, Renders, compare
+from addon_operator.helm.release.records import Record, Records
+from addon_operator.helm.render.inputs import Inputs, ReleaseKey
+from addon_operator.helm.render.manifests import Manifest, Ref, ref_of
+from addon_operator.helm.render.renderer import Renderer
+from addon_operator.kube.api import Api, ApiError, Connection, connect
+from addon_operator.modules.catalog import discover
+from addon_operator.modules.charts import third_party_chart
+from addon_operator.modules.loading import load_module
+from addon_operator.modules.names import split_folder
+from addon_operator.offline.render import open_renderer
+from addon_operator.settings import Settings, user_cache
+
+
+@dataclass(frozen=True)
+class Request:
+    release: ReleaseKey  # where Helm keeps its records
+    name: str  # of the module; it may start with an order
+    chart: Path | None = None
+    allow_differences: bool = False
+
+
+async def import_release(settings: Settings, request: Request) -> tuple[Path, list[str]]:
+    """Returns the module's directory, and what its owner must know. If it raises, nothing has been written."""
+    target = place_for(settings, request.name, has_values_key=True)
+    async with (
+        connect(Connection(settings.kube_config, settings.kube_context, settings.kube_server)) as api,
+        open_renderer(settings, api.credentials.kubeconfig) as renderer,
+    ):
+        records = Records(api, settings)
+        try:
+            latest = await _latest(records, request.release)
+            source = _Source(
+                api, renderer, settings, latest, await records.content(latest), await records.manifest(latest)
+            )
+        except ApiError as error:
+            raise OperatorError(f"cannot read release {request.release} in {api.credentials.server}: {error}") from None
+        try:
+            files, notes = await source.as_module(split_folder(target.name)[1], request)
+        except HelmFailed as error:
+            cause = f"{request.chart or 'the chart in its record'} does not render: {error.said}"
+            raise OperatorError(f"release {request.release} is not imported, as {cause}") from None
+    write_module(target, files)
+    return target, notes
+
+
+async def _latest(records: Records, release: ReleaseKey) -> Record:
+    if not (history := await records.history(release)):
+        names = sorted(key.name for key in await records.in_namespace(release.namespace))
+        known = f"it has {', '.join(names)}{suggestion(release.name, names)}" if names else "it has no release at all"
+        raise OperatorError(f"there is no release {release.name} in the namespace {release.namespace}; {known}")
+    if (latest := history[-1]).status != "deployed":
+        raise OperatorError(f"release {release} is {latest.status}; upgrade it or roll it back until it is deployed")
+    return latest
+
+
+@dataclass(frozen=True)
+class _Source:
+    """The release that is being imported."""
+
+    api: Api
+    renderer: Renderer
+    settings: Settings
+    latest: Record
+    content: Json
+    manifest: Manifest
+
+    async def as_module(self, name: str, request: Request) -> tuple[Files, list[str]]:
+        release = ReleaseKey(self.content.get("namespace") or request.release.namespace, request.release.name)
+        _refuse_second_module(self.settings, release)
+        chart_path, chart = await self._given_chart(request.chart) if request.chart else self._recorded_chart(())
+        module = ImportedModule(name, release, self.content.get("config") or {}, chart_path)
+        inputs, served = await self._inputs(module, chart | module.files()), await self.api.discovery.served()
+
+        async def render(values: dict[str, Json]) -> Manifest:
+            return await self.renderer.render(replace(inputs, values=values), served)
+
+        secrets = await secret_paths(module.values, self.manifest, render, calls_lookup=inputs.calls_lookup)
+        module = replace(module, secrets=secrets)
+        files = (chart if request.chart else self._recorded_chart(secrets)[1]) | module.files()
+        renders = Renders(self.renderer, await self._inputs(module, files), served)
+        comparison, notes = await self._compare(renders), []
+        differences = [_difference(ref, await renders.first(), self.manifest, release) for ref in comparison.differing]
+        if release != request.release:
+            notes.append(
+                f"Helm's records are in {request.release.namespace}, and the objects in {release.namespace}. "
+                "So the operator installs a new release over the same objects, which runs the chart's install hooks."
+            )
+            differences += ["the text that the chart makes up, such as a password"] if comparison.lasting else []
+        if differences:
+            notes.append(_about_differences(request, differences))
+        if secrets:
+            notes.append(module.about_secrets(request.release.namespace, self.settings))
+            if await self._would_make_up(replace(renders.inputs, values=module.public_values)):
+                files |= module.schema_that_requires_secrets()
+        if self.latest.owner:
+            notes.append(
+                f"The release belongs to the operator in {self.latest.owner[0]}, and no other one will take it."
+            )
+        return files, [*notes, *filter(None, [about_flux(self.manifest.objects)])]
+
+    def _recorded_chart(self, secrets: Sequence[Steps]) -> tuple[str, Files]:
+        """Its path in the module, and its files by their paths in the module."""
+        metadata = self.content["chart"]["metadata"]
+        if subcharts := subcharts_of(self.content):
+            chart = f"{metadata.get('name')} {metadata.get('version')}"
+            raise OperatorError(
+                f"Helm's record of release {self.latest.release} lacks the subcharts {', '.join(subcharts)}. "
+                f"Get the chart {chart}, for example with `helm pull`, and name it with --chart"
+            )
+        return _vendored(metadata, recorded_files(self.content["chart"], secrets))
+
+    async def _given_chart(self, path: Path) -> tuple[str, Files]:
+        """With its dependencies, so that the module needs nothing outside itself."""
+        try:
+            third_party_chart(Path.cwd(), str(path))
+        except ValueError as error:
+            raise InvalidInput("--chart", str(error).removesuffix(", relative to the module")) from None
+        chart = await dependencies.complete(read_chart(path), self.renderer.helm, user_cache() / "charts")
+        return _vendored(chart.yaml("Chart.yaml"), {n: data for n, data in chart.files.items() if n != ".helmignore"})
+
+    async def _inputs(self, module: ImportedModule, files: Files) -> Inputs:
+        """As the operator would have them from these files and its Secret."""
+        folder = Path(tempfile.mkdtemp(dir=self.renderer.helm.scratch), f"0-{module.name}")
+        write_files(folder, files)
+        loaded, _ = load_module(folder, replace(self.settings, profiles=()))
+        if loaded.problems:
+            raise InvalidInputs(list(loaded.problems))
+        values = {"global": {}, loaded.key: merge(loaded.section.values, module.secret_values)}
+        return await self.renderer.inputs(loaded, values, None, module.release)
+
+    async def _compare(self, renders: Renders) -> Comparison:
+        """By the rule by which the operator adopts a release."""
+        return await compare(self.api, renders, self.latest, self.manifest, foreign=True)
+
+    async def _would_make_up(self, without_secrets: Inputs) -> bool:
+        """Then the operator would adopt the release without its secrets, as it takes them for random text."""
+        try:
+            comparison = await self._compare(Renders(self.renderer, without_secrets, await self.api.discovery.served()))
+        except HelmFailed:
+            return False
+        return bool(comparison.lasting)
+
+
+def _vendored(metadata: Json, files: Files) -> tuple[str, Files]:
+    path = "vendor/" + re.sub(r"[^\w.+-]", "-", f"{metadata.get('name')}-{metadata.get('version')}")
+    return path, {f"{path}/{name}": content for name, content in files.items()}
+
+
+def _refuse_second_module(settings: Settings, release: ReleaseKey) -> None:
+    present = tuple(directory for directory in settings.modules_dirs if directory.is_dir())
+    for module in discover(replace(settings, modules_dirs=present)).modules:
+        if ReleaseKey.of(module, settings.namespace) == release:
+            raise OperatorError(f"{module.path} already has the release {release}; nothing was changed")
+
+
+def _difference(ref: Ref, rendered: Manifest, recorded: Manifest, release: ReleaseKey) -> str:
+    """It names fields, and never their values."""
+    new, old = (
+        next(
+            (dict(leaves(o)) for o in (*m.objects, *m.hooks) if ref_of(o, release.namespace).identity == ref.identity),
+            None,
+        )
+        for m in (rendered, recorded)
+    )
+    if new is None or old is None:
+        return f"{ref.title} would be {'created' if new else 'dropped'}"
+    paths = sorted(path for path in new.keys() | old.keys() if not same(new.get(path), old.get(path)))
+    paths = [path for path in paths if path != ("metadata", "labels", "heritage")]
+    return f"{ref.title}: {', '.join(map(dotted, paths[:3]))}{f' and {len(paths) - 3} more' if paths[3:] else ''}"
+
+
+def _about_differences(request: Request, differences: Sequence[str]) -> str:
+    listed = "".join(f"\n  {difference}" for difference in differences)
+    if request.allow_differences:
+        way_on = "The operator adopts it once the module renders the same, or if module.yaml has release.adopt: true."
+        return f"The module differs from release {request.release}:{listed}\n{way_on}"
+    cause = f"{request.chart} is another version of the chart" if request.chart else "a post-renderer has changed them"
+    raise OperatorError(
+        f"nothing was written, as the module would differ from release {request.release}:{listed}\n"
+        f"Perhaps {cause}. With --allow-differences it is written anyway, and you can add release.patches to it"
+    )
