@@ -28,6 +28,7 @@ module.lazy = {
     "create": "create:create",
     "import": "importing:import_release",
     "lint": "lint:lint",
+    "push": "push:push",
     "render": "offline:render",
     "values": "offline:values",
 }
