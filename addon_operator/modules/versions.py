@@ -1,6 +1,7 @@
 """Version constraints, in the syntax that Helm uses for `kubeVersion` and a chart's dependencies."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -69,6 +70,18 @@ class Constraint:
             return False
         parsed = _ordered(_numbers(found["numbers"]), found["pre"])
         return any(all(term.allows(parsed) for term in terms) for terms in self._alternatives)
+
+    def newest(self, tags: Iterable[str]) -> str | None:
+        """The highest tag in the range that has all three numbers. A pre-release counts only if the range names one."""
+        candidates = []
+        for tag in tags:
+            if (found := re.fullmatch(_VERSION, tag)) and len(numbers := _numbers(found["numbers"])) == 3:
+                version = _ordered(numbers, found["pre"])
+                for terms in self._alternatives:
+                    is_eligible = not found["pre"] or any(term.pre_release for term in terms)
+                    if is_eligible and all(term.allows(version) for term in terms):
+                        candidates.append((version, tag))
+        return max(candidates)[1] if candidates else None
 
     def _terms(self, part: str) -> tuple[_Term, ...]:
         rest = _RANGE.sub(r">= \1, <= \2", part.strip())

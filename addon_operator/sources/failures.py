@@ -1,0 +1,18 @@
+"""Why a source gave no modules."""
+
+from enum import StrEnum
+
+from addon_operator.errors import OperatorError
+
+
+class Reason(StrEnum):
+    INVALID_SECRET = "InvalidSecret"
+    FETCH_FAILED = "FetchFailed"
+    VERIFICATION_FAILED = "VerificationFailed"
+    INVALID_CONTENT = "InvalidContent"  # the only one that the same revision and path would give again for certain
+
+
+class SourceFailed(OperatorError):
+    def __init__(self, reason: Reason, problem: str, source: str | None = None) -> None:
+        super().__init__(f"ModuleSource {source}: {problem}" if source else problem)
+        self.reason, self.problem = reason, problem
