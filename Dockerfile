@@ -12,11 +12,14 @@ FROM builder AS tools
 ARG HELM_VERSION=4.2.0
 ARG KUBECTL_VERSION=1.34.3
 ARG JQ_VERSION=1.8.1
+ARG CRANE_VERSION=0.21.6
+ARG COSIGN_VERSION=3.0.4
 COPY addon_operator/__init__.py addon_operator/errors.py addon_operator/settings.py addon_operator/
 COPY addon_operator/authoring/__init__.py addon_operator/authoring/toolchain.py addon_operator/authoring/
 RUN XDG_CACHE_HOME=/opt/tools /opt/builder/bin/python -c \
         "import sys; from addon_operator.authoring.toolchain import install; install(sys.argv[1:])" \
         "kubernetes-helm==${HELM_VERSION}" "kubernetes-client==${KUBECTL_VERSION}" "jq==${JQ_VERSION}" \
+        "crane==${CRANE_VERSION}" "cosign==${COSIGN_VERSION}" \
     && ln -s /opt/tools/addon-operator/tools/*/bin /opt/tools/bin \
     && rm -f /opt/tools/bin/kubectl-convert
 
@@ -32,7 +35,7 @@ RUN /opt/builder/bin/pip wheel --no-deps --no-build-isolation --wheel-dir dist .
 FROM ${BASE}
 # The base has bash, sed and awk. It ships no bytecode for the standard library, and none can be written later.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends "tini=0.19.0-*" \
+    && apt-get install --yes --no-install-recommends "tini=0.19.0-*" "git=1:2.39.*" "openssh-client=1:9.2p1-*" \
     && rm -rf /var/lib/apt/lists/* \
     && python -m compileall -q -x '/(tests?|site-packages)/' /usr/local/lib/python3.*/ \
     && useradd --uid 65532 --user-group --no-create-home --home-dir /tmp addon-operator
@@ -40,6 +43,7 @@ COPY --from=tools /opt/tools /opt/tools
 COPY --from=operator /opt/addon-operator /opt/addon-operator
 # These paths are those of the Go operator's image and of kubernetes-entrypoint, so manifests and hooks carry over.
 RUN ln -s /opt/tools/bin/helm /opt/tools/bin/kubectl /opt/tools/bin/jq /opt/addon-operator/bin/addon-operator /usr/local/bin/ \
+    && ln -s /opt/tools/bin/crane /opt/tools/bin/cosign /usr/local/bin/ \
     && ln -s /opt/addon-operator/bin/addon-operator /addon-operator \
     && ln -s /usr/bin/tini /sbin/tini \
     && cp "$(/addon-operator shell-lib)" /shell_lib.sh \
@@ -47,7 +51,8 @@ RUN ln -s /opt/tools/bin/helm /opt/tools/bin/kubectl /opt/tools/bin/jq /opt/addo
     && chmod 755 /usr/local/bin/kubernetes-entrypoint \
     && install -d /modules /global-hooks \
     && install -d -m 700 -o 65532 -g 65532 /var/run/addon-operator \
-    && helm version && kubectl version --client && jq --version
+    && helm version && kubectl version --client && jq --version \
+    && git --version && ssh -V && crane version && cosign version
 
 # With the operator's interpreter first, a Python hook can import the SDK, yaml and kubernetes.
 ENV PATH=/opt/addon-operator/bin:$PATH HOME=/tmp

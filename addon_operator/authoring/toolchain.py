@@ -1,4 +1,4 @@
-"""The programs that `dev` and the tests need, installed from conda-forge into the user's cache on first use."""
+"""The programs that commands and the tests need, installed from conda-forge into the user's cache on first use."""
 
 import fcntl
 import hashlib
@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from addon_operator.errors import OperatorError
@@ -15,6 +15,14 @@ from addon_operator.settings import user_cache
 # Ranges, since conda-forge has not built every version for every platform. The image's own pins lie within them.
 KUBERNETES = ("kubernetes-server>=1.32,<1.35", "kubernetes-client>=1.32,<1.35", "etcd>=3.4.16,<3.7", "jq>=1.7,<1.9")
 HELM = {4: ("kubernetes-helm>=4.0,<4.3",), 3: ("kubernetes-helm>=3.17,<3.20",)}
+# For module sources, by program. Before 3.0.4, cosign calls Sigstore's servers even to verify with a key.
+SOURCES = {
+    "git": "git>=2.39,<3",
+    "ssh": "openssh>=9,<11",
+    "ssh-keygen": "openssh>=9,<11",
+    "crane": "crane>=0.21,<0.22",
+    "cosign": "cosign>=3.0.4,<3.1",
+}
 
 # Written last, so a directory without it is what an interrupted installation left behind.
 _COMPLETE = ".complete"
@@ -25,6 +33,13 @@ def ensure(helm: int = 4) -> list[Path]:
     if helm not in HELM:
         raise OperatorError(f"Helm {helm} is not offered; choose 3 or 4")
     return [install(HELM[helm]), install(KUBERNETES)]
+
+
+def provide(programs: Iterable[str]) -> None:
+    """Install those of SOURCES that are not on PATH. `addon_operator.sources` then finds them in the cache."""
+    for program in programs:
+        if not shutil.which(program):
+            install([SOURCES[program]])
 
 
 def install(packages: Sequence[str]) -> Path:
