@@ -4,6 +4,7 @@ from addon_operator.sources.failures import Reason, SourceFailed
 
 BYTES = 256 * 2**20  # as downloaded, and again as unpacked
 ENTRIES = 50_000
+DEPTH = 100
 LISTING_BYTES = 16 * 2**20
 REQUEST_SECONDS = 30.0
 TRANSFER_SECONDS = 300.0

@@ -28,12 +28,12 @@ async def resolve(work: Workspace, source: Source) -> str:
 
 async def fetch(work: Workspace, source: Source, digest: str, keys: SecretData, into: Path) -> None:
     repository = source.url.removeprefix("oci://")
-    if source.verify_secret:
-        await _verify(work, f"{repository}@{digest}", source.verify_secret, keys)
     manifest = await work.ask("crane", "manifest", f"{repository}@{digest}")
     # crane checks layers itself, but takes the registry's word for the digest of a manifest in Docker's first format.
     if f"sha256:{hashlib.sha256(manifest.encode()).hexdigest()}" != digest:
         raise SourceFailed(Reason.FETCH_FAILED, "the registry sent a manifest that does not have this digest")
+    if source.verify_secret:
+        await _verify(work, f"{repository}@{digest}", source.verify_secret, keys)
     layer = await work.save("crane", "blob", f"{repository}@{layer_of(manifest)}")
     await in_thread(lambda: unpack(layer, source.path, into, gzipped=True))
 

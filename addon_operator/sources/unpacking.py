@@ -26,21 +26,14 @@ def unpack(archive: Path, path: str, into: Path, *, gzipped: bool = False) -> No
             tarfile.open(fileobj=_Limited(stream), mode="r|") as tar,
         ):
             links = _write_files(tar, PurePosixPath(path), into)
+            stream.seek(tar.offset)
+            if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile takes a bad header for the end
+                raise tarfile.ReadError("it is damaged or cut short")
+        _make_links(links, into)
     except (tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error, ValueError) as error:
         raise _refused(f"it is not a {'tar+gzip' if gzipped else 'tar'} archive: {error}") from None
-    if not any(into.iterdir()) and not links:
+    if not any(into.iterdir()):
         raise no_directory(path)
-    for link, entry in links.items():
-        if os.path.lexists(link):
-            raise _clash(entry)
-        link.symlink_to(entry.linkname)
-    for link, entry in links.items():
-        try:
-            target = Path(os.path.realpath(link, strict=True))
-        except OSError:
-            raise _refused(f"the link {entry.name!r} leads nowhere") from None
-        if not target.is_relative_to(into.resolve()):
-            raise _leaves(entry)
 
 
 def no_directory(path: str) -> SourceFailed:
@@ -58,6 +51,8 @@ def _write_files(tar: tarfile.TarFile, path: PurePosixPath, into: Path) -> dict[
             raise limits.too_large()
         if _climbs(name := PurePosixPath(entry.name)):
             raise _refused(f"the path {entry.name!r} leaves its directory")
+        if len(name.parts) > limits.DEPTH:
+            raise _refused(f"its directories are nested deeper than the limit of {limits.DEPTH}")
         if path not in name.parents:
             continue
         target = into / name.relative_to(path)
@@ -87,6 +82,20 @@ def _write_file(tar: tarfile.TarFile, entry: tarfile.TarInfo, target: Path) -> N
         file.write(start)
         shutil.copyfileobj(content, file)
     target.chmod(entry.mode & 0o755 | 0o600)
+
+
+def _make_links(links: dict[Path, tarfile.TarInfo], into: Path) -> None:
+    for link, entry in links.items():
+        if os.path.lexists(link):
+            raise _clash(entry)
+        link.symlink_to(entry.linkname)
+    for link, entry in links.items():
+        try:
+            target = Path(os.path.realpath(link, strict=True))
+        except (OSError, RecursionError):
+            raise _refused(f"the link {entry.name!r} leads nowhere") from None
+        if not target.is_relative_to(into.resolve()):
+            raise _leaves(entry)
 
 
 class _Limited(io.RawIOBase):

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import shutil
+import signal
 import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -69,6 +70,8 @@ class Workspace:
             return output
         if any(file.stat().st_size >= limits.BYTES for file in self.folder.rglob("*")):
             raise limits.too_large()
+        if ended.code == -signal.SIGPIPE:  # git then dies without a word
+            raise SourceFailed(Reason.FETCH_FAILED, f"{name}: the server closed the connection")
         raise ProgramFailed(name, complaint(stderr.text(), self.secrets), ended)
 
 
