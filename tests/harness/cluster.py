@@ -1,6 +1,7 @@
 """The local control plane, with an administrator's client for arranging and inspecting it."""
 
 import os
+import shutil
 import subprocess
 import sys
 import uuid
@@ -11,16 +12,26 @@ import requests
 from addon_operator.authoring import toolchain
 from addon_operator.authoring.dev.controlplane import ControlPlane, free_port
 
-__all__ = ["Cluster", "free_port", "use_toolchain"]
+__all__ = ["Cluster", "free_port", "use_source_programs", "use_toolchain"]
 
 
 def use_toolchain():
     """Put helm (HELM=3 for Helm 3), kubectl, jq and this interpreter first on PATH. Returns the tools' directories."""
     tools = toolchain.ensure(int(os.environ.get("HELM") or 4))
-    first = [str(folder) for folder in (*tools, Path(sys.executable).parent)]
+    _first_on_path(*tools, Path(sys.executable).parent)
+    return tools
+
+
+def use_source_programs():
+    """Put crane and cosign first on PATH, and git and ssh too unless the machine has them."""
+    ours = [name for name in toolchain.SOURCES if name in ("crane", "cosign") or not shutil.which(name)]
+    _first_on_path(*{toolchain.install([toolchain.SOURCES[name]]) for name in ours})
+
+
+def _first_on_path(*folders):
+    first = [str(folder) for folder in folders]
     rest = [folder for folder in os.environ["PATH"].split(os.pathsep) if folder not in first]
     os.environ["PATH"] = os.pathsep.join(first + rest)
-    return tools
 
 
 class Cluster(ControlPlane):

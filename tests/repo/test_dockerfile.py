@@ -1,7 +1,12 @@
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from addon_operator.authoring import toolchain
 
 ROOT = Path(__file__).parents[2]
 
@@ -15,3 +20,9 @@ def test_the_stage_that_fetches_tools_copies_all_that_it_imports(tmp_path):
     program = "from addon_operator.authoring.toolchain import install, __file__; print(__file__)"
     done = subprocess.run([sys.executable, "-S", "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.startswith(str(tmp_path)), done.stderr
+
+
+def test_the_image_has_a_crane_and_cosign_of_the_tested_ranges():
+    pins = dict(re.findall(r"^ARG (\w+)_VERSION=(\S+)", (ROOT / "Dockerfile").read_text(), re.MULTILINE))
+    for program in ("crane", "cosign"):
+        assert pins[program.upper()] in Requirement(toolchain.SOURCES[program]).specifier

@@ -53,3 +53,12 @@ def test_no_network_is_explained():
     done = subprocess.run(INSTALL, env=env, capture_output=True, text=True, timeout=120)
     assert "OperatorError: cannot install jq" in done.stderr
     assert "Check the network" in done.stderr
+
+
+def test_a_program_for_sources_is_installed_only_if_path_lacks_it(tmp_path, monkeypatch):
+    (tmp_path / "crane").touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "rattler", None)
+    toolchain.provide(["crane"])
+    with pytest.raises(OperatorError, match="installing cosign"):
+        toolchain.provide(["crane", "cosign"])
