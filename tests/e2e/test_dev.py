@@ -174,7 +174,11 @@ def test_on_the_simulated_node_hook_jobs_succeed_and_a_pods_webhook_blocks_nothi
         {"apiVersion": "batch/v1", "kind": "Job", "metadata": hook, "spec": {"template": once}},
         {"apiVersion": "apps/v1", "kind": "DaemonSet", "spec": spec},
         {"apiVersion": "apps/v1", "kind": "StatefulSet", "spec": spec | {"replicas": 2}},
-        {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "webhooks": [webhook]},
+        {
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": "ValidatingWebhookConfiguration",
+            "webhooks": [webhook],
+        },
     ]
     path = tree.module("010-app", template="\n---\n".join(json.dumps({"metadata": {"name": "a"}} | o) for o in objects))
     tree.write(path / "module.yaml", {"release": {"wait": True}})

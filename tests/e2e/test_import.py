@@ -57,7 +57,10 @@ def test_an_imported_release_is_adopted_as_it_is_once_the_secret_has_its_secrets
     assert "is required" in statuses(op)["store-7"]["message"]
     op.stop()
     pipeline = re.search(r"helm get values.*-f -", done.stdout, re.DOTALL)[0]
-    subprocess.run(["bash", "-euo", "pipefail", "-c", f"KUBECONFIG={cluster.kubeconfig}; export KUBECONFIG; {pipeline}"], check=True)
+    subprocess.run(
+        ["bash", "-euo", "pipefail", "-c", f"KUBECONFIG={cluster.kubeconfig}; export KUBECONFIG; {pipeline}"],
+        check=True,
+    )
     assert plan(op) == {"store-7": "none", "objects": set()}
     op.start()
     assert contents() == before and op.revisions("shop", home) == [(1, "superseded"), (2, "deployed")]

@@ -113,7 +113,7 @@ def about_flux(objects: Sequence[Json]) -> str:
             place = ["-n", str(labels.get("helm.toolkit.fluxcd.io/namespace", "flux-system")), str(name)]
             return (
                 "Flux manages this release, and would uninstall it with its HelmRelease. So suspend that "
-"before you delete it:\n"
+                "before you delete it:\n"
                 f"  {shlex.join(['flux', 'suspend', 'helmrelease', *place])}\n"
                 "If it has valuesFrom a Secret, check values.yaml for what came from there."
             )

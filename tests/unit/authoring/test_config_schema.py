@@ -38,6 +38,11 @@ def test_each_module_config_is_held_to_its_modules_schema(tree, name, spec, is_v
     tree.module("020-free")
     schema = module_config_schema(discover(Settings(modules_dirs=(tree.modules,), global_hooks_dir=tree.global_hooks)))
     assert schema["definitions"]["cache"]["properties"]["size"]["description"] == "In megabytes."
-    config = {"apiVersion": "addon-operator.io/v1alpha1", "kind": "ModuleConfig", "metadata": {"name": name}, "spec": spec}
+    config = {
+        "apiVersion": "addon-operator.io/v1alpha1",
+        "kind": "ModuleConfig",
+        "metadata": {"name": name},
+        "spec": spec,
+    }
     Draft7Validator.check_schema(schema)
     assert Draft7Validator(schema).is_valid(config) is is_valid
