@@ -137,6 +137,160 @@ spec:
     subresources:
       status: {}
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/name: addon-operator
+  name: modulesources.addon-operator.io
+spec:
+  group: addon-operator.io
+  names:
+    kind: ModuleSource
+    listKind: ModuleSourceList
+    plural: modulesources
+    singular: modulesource
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: ".spec.url"
+      name: URL
+      type: string
+    - jsonPath: ".status.conditions[?(@.type==\"Ready\")].status"
+      name: Ready
+      type: string
+    - jsonPath: ".status.revision"
+      name: Revision
+      priority: 1
+      type: string
+    - jsonPath: ".status.conditions[?(@.type==\"Ready\")].message"
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: "A git repository or an OCI registry whose modules the operator runs. It counts only in the operator's namespace. Whoever may write one can run code as the operator."
+        properties:
+          metadata:
+            properties:
+              name:
+                maxLength: 63
+                type: string
+            type: object
+          spec:
+            properties:
+              approval:
+                description: "With Manual, a revision waits until the annotation addon-operator.io/approve names it."
+                enum:
+                - Auto
+                - Manual
+                type: string
+              interval:
+                description: How often to look for a new revision. The default is 1m.
+                type: string
+              path:
+                description: The modules directory inside the source. The default is modules.
+                type: string
+              ref:
+                description: "What to follow. By default it is the default branch, or the tag latest."
+                maxProperties: 1
+                properties:
+                  branch:
+                    type: string
+                  commit:
+                    type: string
+                  digest:
+                    type: string
+                  semver:
+                    description: "The highest tag in a range, such as 1.x."
+                    type: string
+                  tag:
+                    type: string
+                type: object
+              secretRef:
+                description: The Secret with credentials.
+                properties:
+                  name:
+                    type: string
+                required:
+                - name
+                type: object
+              url:
+                description: "oci:// for a registry, and https:// or ssh:// for git. It must not hold a password."
+                pattern: "^((oci|https?|git)://|ssh://([^/@:]+@)?)[^/@]+/.+$"
+                type: string
+              verify:
+                description: A revision is used only if one of the public keys in this Secret has signed it.
+                properties:
+                  secretRef:
+                    properties:
+                      name:
+                        type: string
+                    required:
+                    - name
+                    type: object
+                required:
+                - secretRef
+                type: object
+            required:
+            - url
+            type: object
+          status:
+            properties:
+              available:
+                description: "A newer one that waits for approval, or was refused."
+                type: string
+              conditions:
+                description: "Holds the condition Ready, for kubectl wait."
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              modules:
+                description: The modules of the revision in force.
+                items:
+                  type: string
+                type: array
+              observedGeneration:
+                description: The generation of this object that the status describes.
+                format: int64
+                type: integer
+              revision:
+                description: The commit or digest that is in force.
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -6,7 +6,7 @@ from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json
 from addon_operator.documents.paths import Steps, pointer
 from addon_operator.errors import InvalidInputs
-from addon_operator.install.manifests import CRD_FILE
+from addon_operator.install.manifests import CRD_FILES
 from addon_operator.modules.catalog import Catalog
 from addon_operator.values.keys import GLOBAL
 from addon_operator.values.schema.reader import COMBINERS, Schema
@@ -22,7 +22,7 @@ _ONLY_OF_WHOLE_VALUES = {"required", "minProperties"}
 def module_config_schema(catalog: Catalog) -> Json:
     if problems := [problem for module in catalog.modules for problem in module.problems]:
         raise InvalidInputs(problems)
-    crd = yamlio.load_map(CRD_FILE.read_bytes(), str(CRD_FILE))["spec"]
+    crd = yamlio.load_map(CRD_FILES[0].read_bytes(), str(CRD_FILES[0]))["spec"]
     (version,) = crd["versions"]
     spec = version["schema"]["openAPIV3Schema"]["properties"]["spec"]
     sections = {GLOBAL: catalog.global_section} | {module.name: module.section for module in catalog.modules}

@@ -22,6 +22,7 @@ def _story(revision: Mapping[str, Any]) -> str:
     is_telling = revision["description"] not in ("", "Install complete", "Upgrade complete")
     lines: list[Any] = [
         revision["cause"],
+        revision["source"] and f"source: {revision['source']}",
         changed and f"changed: {', '.join(changed[:_MOST_PATHS])}{more}",
         objects and f"objects: {', '.join(f'{count} {action}' for action, count in objects.items())}",
         is_telling and f"helm: {' '.join(revision['description'].split())[:200]}",

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from addon_operator.modules.source_directory import short
+
 STATUS_HEADINGS = ("MODULE", "PHASE", "HEALTH", "REVISION", "DURATION", "MESSAGE")
 
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
@@ -49,6 +51,8 @@ def status_summary(status: Mapping[str, Any]) -> str:
         return printable(f"Held up: {status['message']}")
     if failed := [module["name"] for module in status["modules"] if module["phase"] == "Failed"]:
         return printable(f"Failing: {', '.join(failed)}.")
+    if failing := [source["name"] for source in status["sources"] if not source["ready"]]:
+        return printable(f"Sources that are not ready: {', '.join(failing)}.")
     degraded = ", ".join(module["name"] for module in status["modules"] if module["health"] == "Degraded")
     state = "Converged." if status["ready"] and not status["converging"] else "Converging."
     return printable(f"{state} Degraded: {degraded}.") if degraded else state
@@ -57,11 +61,18 @@ def status_summary(status: Mapping[str, Any]) -> str:
 def status_text(status: Mapping[str, Any]) -> str:
     rows = [status_row(module) for module in status["modules"]]
     parts = [columns([STATUS_HEADINGS, *rows]) if rows else "There are no modules."]
+    if status["sources"]:
+        parts.append(sources_text(status["sources"]))
     if gone := [(one["name"], one["namespace"], one["message"]) for one in status["gone"]]:
         parts.append(columns([("RELEASE WITHOUT A MODULE", "NAMESPACE", "MESSAGE"), *gone]))
     if kept := [(one["kind"], one["namespace"] or "-", one["name"], one["module"]) for one in status["kept"]]:
         parts.append(columns([("KEPT OBJECT", "NAMESPACE", "NAME", "FROM MODULE"), *kept]))
     return "\n\n".join([*parts, status_summary(status)])
+
+
+def sources_text(sources: Sequence[Mapping[str, Any]]) -> str:
+    rows = [(s["name"], str(s["ready"]), short(s["revision"]) or "-", s["approval"], s["message"]) for s in sources]
+    return columns([("SOURCE", "READY", "REVISION", "APPROVAL", "MESSAGE"), *rows]) if rows else ""
 
 
 def origins_text(origins: Iterable[Mapping[str, Any]]) -> str:

@@ -60,6 +60,7 @@ root.lazy = {
     "raw": "debug:raw",
     "schema": "schema:schema",
     "shell-lib": "shell_lib:shell_lib",
+    "source": "source:source",
     "start": "start:start",
     "status": "status:status",
     "template": "pod:template",

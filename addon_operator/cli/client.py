@@ -69,10 +69,11 @@ def names_socket(debug_socket: str | None) -> bool:
     return bool(debug_socket) or any(map(os.environ.get, OPTIONS["debug_socket"].variables))
 
 
-def operator(debug_socket: str | None, timeout: float | None = 330, values_files: bytes = b"") -> "DebugClient":
+def operator(debug_socket: str | None, timeout: float | None = 330, stdin: bytes | None = b"") -> "DebugClient":
     """The one on this machine. For the one in a cluster, the whole command runs there, and this does not return.
 
     A socket that is named but gone never leads to a cluster, and neither does a command in a pod unless it is told to.
+    `stdin` has the values files for the command there. With None, it reads what the user types.
     """
     from addon_operator.authoring.debug_client import DebugClient
 
@@ -83,8 +84,8 @@ def operator(debug_socket: str | None, timeout: float | None = 330, values_files
     if cluster or not is_here:
         from addon_operator.cli.leader import run_in_leader
 
-        ctx, more = click.get_current_context(), ["--values-on-stdin"] * bool(values_files)
-        run_in_leader(ctx, cluster.get("namespace"), cluster.get("kube_context"), ["files"], more, values_files)
+        ctx, more = click.get_current_context(), ["--values-on-stdin"] * bool(stdin)
+        run_in_leader(ctx, cluster.get("namespace"), cluster.get("kube_context"), ["files"], more, stdin)
     return DebugClient(socket_path(debug_socket), timeout)
 
 

@@ -17,7 +17,8 @@ def _option(flag: str, help: str, **details: Any) -> Callable[[F], F]:
 
 @click.command()
 @_option("namespace", "Where the operator runs; created if missing.", default="addon-operator")
-@_option("image", "The image with your modules.")
+@_option("image", "The operator's image.")
+@_option("source", "Follow the modules at this URL of git or a registry, as the ModuleSource `default`.", metavar="URL")
 @_option("profile", "The cluster's profiles, such as prod,eu. An empty text removes them.")
 @_option("replicas", "1 at first. Above 1, they elect a leader.", type=click.IntRange(1, 2**31 - 1), metavar="N")
 @_option(
@@ -33,6 +34,7 @@ def _option(flag: str, help: str, **details: Any) -> Callable[[F], F]:
 def install(
     namespace: str,
     image: str | None,
+    source: str | None,
     profile: str | None,
     replicas: int | None,
     api_server_service_type: str | None,
@@ -49,16 +51,18 @@ def install(
 
     \b
     Example:
-      addon-operator install --image registry.example/addons:1.0 --replicas 2
+      addon-operator install --image registry.example/addon-operator:1.0 --source https://git.example/platform.git
     """
     import asyncio
     import re
+    from dataclasses import replace
 
     from addon_operator.install.apply import apply, deployed
     from addon_operator.install.manifests import Installation, as_yaml
     from addon_operator.install.status_page import addresses, is_address
     from addon_operator.kube.api import Connection, connect
     from addon_operator.settings import read_settings
+    from addon_operator.sources.spec import check_url
 
     advertised = api_server_advertise_address
     if advertised and not is_address(advertised):
@@ -68,11 +72,16 @@ def install(
     if image is not None and not re.fullmatch(r"[\w\[][\w.:/@+\]-]*", image, re.ASCII):
         raise click.UsageError(f"--image: {image!r} is not an image's name")
 
+    if source is not None:
+        try:
+            check_url(source, "--source")
+        except ValueError as error:
+            raise click.UsageError(str(error)) from None
     if profile:
         profile = ",".join(read_settings({"profiles": profile}, {}).profiles)
 
     def with_flags(present: Installation) -> Installation:
-        wanted = present.with_flags(image, replicas, api_server_service_type, profile)
+        wanted = replace(present.with_flags(image, replicas, api_server_service_type, profile), source=source or "")
         if advertised and wanted.service_type != "NodePort":
             raise click.UsageError("--api-server-advertise-address needs --api-server-service-type NodePort")
         return wanted
@@ -96,12 +105,12 @@ def install(
 
 @click.command()
 def crds() -> None:
-    """Print the ModuleConfig CRD, which `install` applies too.
+    """Print the CRDs of ModuleConfig and ModuleSource, which `install` applies too.
 
     \b
     Example:
       addon-operator crds | kubectl apply -f -
     """
-    from addon_operator.install.manifests import CRD_FILE
+    from addon_operator.install.manifests import CRD_FILES
 
-    click.echo(CRD_FILE.read_text(), nl=False)
+    click.echo("---\n".join(file.read_text() for file in CRD_FILES), nl=False)

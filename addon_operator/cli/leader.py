@@ -24,7 +24,7 @@ def run_in_leader(
     context: str | None,
     without: Collection[str],
     more: Sequence[str],
-    stdin: bytes,
+    stdin: bytes | None,
 ) -> NoReturn:
     """`without` names the parameters that are not passed on, and `more` are further flags."""
     variables = [
@@ -42,7 +42,7 @@ def run_in_leader(
     command = [
         *kubectl,
         "exec",
-        *["--stdin"] * bool(stdin),
+        *["--stdin"] * (stdin != b""),
         pod,
         "--",
         "addon-operator",

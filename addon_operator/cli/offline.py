@@ -50,7 +50,7 @@ def _running(debug_socket: str | None, *, offline: bool, needed: bool, files: by
         return None
     path, is_named = socket_path(debug_socket), names_socket(debug_socket)
     if named_cluster() or (needed and is_named) or (os.path.exists(path) and operator(debug_socket).is_listening()):
-        return operator(debug_socket, values_files=files)
+        return operator(debug_socket, stdin=files)
     if is_named:
         click.echo(f"No operator answers at {path}, so this is from the files alone.", err=True)
     return None

@@ -81,6 +81,7 @@ def print_plan(
     show_secrets: bool,
     detailed: bool = False,
     overrides: "Overrides | None" = None,
+    proposed: Mapping[str, str] | None = None,
 ) -> int:
     """Returns the exit code."""
     import asyncio
@@ -95,7 +96,7 @@ def print_plan(
         if sys.stderr.isatty():
             click.echo(f"\r\x1b[K{f'Planning: {done} of {total} modules' if done < total else ''}", nl=False, err=True)
 
-    request = PlanRequest(names, flags, config_files, base, show_secrets, overrides or Overrides())
+    request = PlanRequest(names, flags, config_files, base, show_secrets, overrides or Overrides(), proposed or {})
     made = asyncio.run(make_plan(request, progress))
     if output == "json":
         click.echo(json.dumps(made.as_json(), indent=2))

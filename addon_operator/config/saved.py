@@ -1,4 +1,4 @@
-"""What the operator remembers across restarts: one Secret for each module, and one for `global`."""
+"""What the operator remembers across restarts: one Secret for each module and ModuleSource, and one for `global`."""
 
 import asyncio
 import base64
@@ -6,7 +6,7 @@ import gzip
 import hashlib
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import NamedTuple
 
 from addon_operator import logs
@@ -16,6 +16,7 @@ from addon_operator.documents.paths import ABSENT, Steps
 from addon_operator.kube.api import Api, Query
 from addon_operator.kube.discovery import SECRETS
 from addon_operator.modules.flags import Memory
+from addon_operator.modules.source_directory import Outline
 from addon_operator.settings import Settings
 from addon_operator.values.dynamic import Result, Setter
 
@@ -23,6 +24,7 @@ from addon_operator.values.dynamic import Result, Setter
 STATE_OF = "addon-operator.io/state-of"  # a label: a hash of the name of the operator's ConfigMap
 TYPE = "addon-operator.io/state"
 KEY = "state.json.gz"
+OF_SOURCE = "source."  # before the name of a ModuleSource; no module's name has a dot
 VERSION = 1
 
 _LARGEST = 1_000_000  # the API server takes 1 MiB
@@ -49,6 +51,7 @@ class SavedRevision(NamedTuple):
     changed: Sequence[str]
     objects: Mapping[str, int]  # by action
     digests: Mapping[str, str]  # of `chart` and `patches`, to tell whether the next revision changes them
+    source: str = ""  # the ModuleSource and its revision, as NAME@REVISION
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,8 @@ class Saved:
     settings: Mapping[str, str] = field(default_factory=dict)  # of `global`: those that shape releases, for `plan`
     pause: Pause | None = None
     history: tuple[SavedRevision, ...] = ()
+    source: str = ""  # the ModuleSource that the module came from
+    outline: Outline | None = None  # of a ModuleSource: its revision in force
 
     @property
     def has_started(self) -> bool:
@@ -78,6 +83,8 @@ def encode(name: str, saved: Saved) -> bytes:
         "settings": saved.settings,
         "pause": saved.pause and saved.pause._asdict(),
         "history": [revision._asdict() for revision in saved.history],
+        "source": saved.has_started and saved.source,
+        "outline": saved.outline and asdict(saved.outline),
     }
     if not (saved.has_started or saved.values or saved.kept or saved.sources or any(optional.values())):
         return b""
@@ -86,11 +93,11 @@ def encode(name: str, saved: Saved) -> bytes:
         | ({} if result.value is ABSENT else {"value": result.value})
         for path, result in sorted(saved.values.items())
     ]
-    fields = {"key": saved.key, "installed": saved.installed, "removing": saved.removing, "kept": saved.kept}
+    facts = {"key": saved.key, "installed": saved.installed, "removing": saved.removing, "kept": saved.kept}
     flags = {"enabledBy": saved.memory.enabled_by, "heldDespite": saved.memory.held_despite}
     present = {key: part for key, part in optional.items() if part}
     return jsonio.dumps(
-        {"version": VERSION, "name": name, "values": values, "sources": saved.sources} | fields | flags | present
+        {"version": VERSION, "name": name, "values": values, "sources": saved.sources} | facts | flags | present
     )
 
 
@@ -115,7 +122,14 @@ def decode(text: bytes) -> tuple[str, Saved]:
         stored.get("settings", {}),
         Pause(*(stored["pause"][key] for key in Pause._fields)) if "pause" in stored else None,
         tuple(SavedRevision(*(one[key] for key in SavedRevision._fields)) for one in stored.get("history", ())),
+        stored.get("source", ""),
+        Outline(*(stored["outline"][key.name] for key in fields(Outline))) if "outline" in stored else None,
     )
+
+
+def outlines_in(states: Mapping[str, Saved]) -> dict[str, Outline]:
+    """By the ModuleSource's name."""
+    return {name.removeprefix(OF_SOURCE): saved.outline for name, saved in states.items() if saved.outline}
 
 
 def settings_to_save(settings: Settings) -> dict[str, str]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
+from typing import NamedTuple
 
 from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json
@@ -17,6 +18,8 @@ from addon_operator.values.config_layers import Sources
 from addon_operator.values.sections import CONFIG_MAP, MODULE_CONFIG, SECRET
 
 MODULE_CONFIGS = Resource("addon-operator.io/v1alpha1", "ModuleConfig", "moduleconfigs", True)
+MODULE_SOURCES = Resource("addon-operator.io/v1alpha1", "ModuleSource", "modulesources", True)
+APPROVE = "addon-operator.io/approve"  # on a ModuleSource
 ALLOW_DISABLING = "addon-operator.io/allow-disabling"
 # On the ConfigMap in the operator's own manifests. It holds users' data, which a GitOps tool must not take away.
 AGAINST_PRUNING = {
@@ -31,6 +34,11 @@ class Access(Enum):
     FORBIDDEN = auto()
 
 
+class Listing(NamedTuple):
+    access: Access = Access.ABSENT
+    objects: Mapping[str, Json] = {}  # by name
+
+
 @dataclass(frozen=True)
 class ConfigObjects:
     """What was last read. A source that has vanished keeps its last content here."""
@@ -41,6 +49,8 @@ class ConfigObjects:
     module_configs: Mapping[str, Json] = field(default_factory=dict)
     # The specs of ModuleConfigs that went with their CRD. Each holds until an object of its name is back.
     orphaned_specs: Mapping[str, Json] = field(default_factory=dict)
+    # They hold no config values, but are read and watched together with those.
+    module_sources: Listing = field(default_factory=Listing)
 
     @cached_property
     def sources(self) -> Sources:
@@ -79,8 +89,11 @@ class Store:
         self._api, self._namespace, self._name = api, settings.namespace, settings.config_map
 
     async def read(self, last: ConfigObjects, had_content: Mapping[str, str]) -> ConfigObjects:
-        config_map, (secret_access, secret), (configs_access, configs) = await asyncio.gather(
-            self._api.get(CONFIG_MAPS, self._namespace, self._name), self._secret(), self._module_configs()
+        config_map, (secret_access, secret), (configs_access, configs), module_sources = await asyncio.gather(
+            self._api.get(CONFIG_MAPS, self._namespace, self._name),
+            self._secret(),
+            self.listing(MODULE_CONFIGS),
+            self.listing(MODULE_SOURCES),
         )
         if config_map and is_empty_copy(config_map, had_content.get(CONFIG_MAP)):
             config_map = None
@@ -95,7 +108,9 @@ class Store:
         if gone and configs_access is Access.PRESENT and not await self._crd_is_going():
             gone = {}  # deleted on purpose, one by one
         orphaned = {name: spec for name, spec in {**last.orphaned_specs, **gone}.items() if name not in configs}
-        return ConfigObjects(access, config_map or last.config_map, secret or last.secret, configs, orphaned)
+        return ConfigObjects(
+            access, config_map or last.config_map, secret or last.secret, configs, orphaned, module_sources
+        )
 
     async def _secret(self) -> tuple[Access, Json]:
         try:
@@ -106,14 +121,14 @@ class Store:
             return Access.FORBIDDEN, None
         return Access.PRESENT if secret else Access.ABSENT, secret
 
-    async def _module_configs(self) -> tuple[Access, dict[str, Json]]:
+    async def listing(self, resource: Resource) -> Listing:
         try:
-            found = await self._api.list(Query(MODULE_CONFIGS, self._namespace))
+            found = await self._api.list(Query(resource, self._namespace))
         except ApiError as error:
             if error.status not in (403, 404):
                 raise
-            return Access.FORBIDDEN if error.status == 403 else Access.ABSENT, {}
-        return Access.PRESENT, {object["metadata"]["name"]: object for object in found}
+            return Listing(Access.FORBIDDEN if error.status == 403 else Access.ABSENT)
+        return Listing(Access.PRESENT, {object["metadata"]["name"]: object for object in found})
 
     async def _crd_is_going(self) -> bool:
         """Deleting a CRD first deletes its objects, which must not read as users emptying their configuration."""

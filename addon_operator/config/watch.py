@@ -1,4 +1,4 @@
-"""Tells when the ConfigMap, the Secret or a ModuleConfig may have changed. kopf watches; what changed is read anew."""
+"""Tells when the ConfigMap, the Secret, a ModuleConfig or a ModuleSource may have changed. kopf does the watching."""
 
 import asyncio
 import itertools
@@ -9,6 +9,7 @@ from typing import Any
 
 import aiohttp
 
+from addon_operator.config.store import APPROVE
 from addon_operator.errors import OperatorError
 from addon_operator.imports import hiding
 from addon_operator.kube.api import Resource
@@ -84,16 +85,17 @@ async def watch(
     logging.getLogger("kopf").setLevel(logging.CRITICAL)  # it would repeat, with tracebacks, what our reads report
     registry, tuning = kopf.OperatorRegistry(), _tuning(kopf.OperatorSettings())
     traffic = _Traffic(resources, notify)
-    generations: dict[str, int] = {}
+    generations: dict[str, tuple[int, str | None]] = {}
 
     async def on_event(event: Any, **_: Any) -> None:
         metadata = event["object"]["metadata"]
         if event["type"] == "DELETED":
             generations.pop(metadata["uid"], None)
-        elif "generation" in metadata:  # our own writes of a ModuleConfig's status are no news
-            if generations.get(metadata["uid"]) == metadata["generation"]:
+        elif "generation" in metadata:  # our own writes of a status are no news
+            generation = metadata["generation"], metadata.get("annotations", {}).get(APPROVE)
+            if generations.get(metadata["uid"]) == generation:
                 return
-            generations[metadata["uid"]] = metadata["generation"]
+            generations[metadata["uid"]] = generation
         notify()
 
     async def login(**_: Any) -> kopf.AiohttpSession:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from addon_operator.config.store import MODULE_CONFIGS
+from addon_operator.config.store import MODULE_CONFIGS, MODULE_SOURCES
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.install.manifests import (
@@ -53,26 +53,29 @@ async def apply(api: Api, wanted: Installation, timeout: float, report: Report) 
     if not wanted.replicas:
         report("The Deployment is scaled to 0, and stays so. Give --replicas to start the operator.")
     if not wanted.image:
-        report(f"No --image was given. {DEFAULT_IMAGE} is not published and has no modules, so name your own build.")
+        report(f"No --image was given. {DEFAULT_IMAGE} is not published, so name your own build.")
     for manifest in manifests(wanted):
         title = f"{manifest['kind']} {manifest['metadata']['name']}"
         try:
             if live and manifest["kind"] == "Deployment":
                 await _prepare_rollout(api, wanted, live, timeout, report)
+            if manifest["kind"] == MODULE_SOURCES.kind:
+                await _await_kind(api, MODULE_SOURCES, timeout)
             report(f"{title}: {await _apply_one(api, manifest)}")
         except ApiError as error:
             raise OperatorError(f"cannot apply the {title}: {error}") from error
-    await _await_module_configs(api, timeout)
+    for resource in (MODULE_CONFIGS, MODULE_SOURCES):
+        await _await_kind(api, resource, timeout)
 
 
-async def _await_module_configs(api: Api, timeout: float) -> None:
+async def _await_kind(api: Api, resource: Resource, timeout: float) -> None:
     """kubectl fails at once on a kind that discovery does not list yet, and so would a `kubectl wait` after us."""
     deadline = time.monotonic() + timeout
-    while f"{MODULE_CONFIGS.api_version}/{MODULE_CONFIGS.kind}" not in (await api.discovery.refresh()).apis:
+    while f"{resource.api_version}/{resource.kind}" not in (await api.discovery.refresh()).apis:
         if time.monotonic() > deadline:
             raise OperatorError(
-                f"the operator is installed, but ModuleConfigs are not served after {timeout:g}s. "
-                "Look with `kubectl describe crd moduleconfigs.addon-operator.io`"
+                f"{resource.kind}s are not served after {timeout:g}s. "
+                f"Look with `kubectl describe crd {resource.plural}.{resource.group}`"
             )
         await asyncio.sleep(0.2)
 

@@ -4,18 +4,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from addon_operator import __version__
-from addon_operator.config.store import AGAINST_PRUNING
+from addon_operator.config.store import AGAINST_PRUNING, MODULE_CONFIGS, MODULE_SOURCES
 from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json
 from addon_operator.settings import OPTIONS
 
 NAME = "addon-operator"
 WEBHOOK_SERVICE = "addon-operator-webhooks"
+SOURCE_NAME = "default"
 DEFAULT_IMAGE = f"addon-operator:{__version__}"
 FIELD_MANAGER = "addon-operator-install"
 HTTP_PORT, WEBHOOK_PORT = 9650, 9651
 LABELS = {"app.kubernetes.io/name": NAME}
-CRD_FILE = Path(__file__).with_name("moduleconfigs.yaml")
+CRD_FILES = [Path(__file__).with_name(f"{kind.plural}.yaml") for kind in (MODULE_CONFIGS, MODULE_SOURCES)]
 
 PROFILE_VARIABLE = OPTIONS["profiles"].variables[0]
 
@@ -34,6 +35,7 @@ class Installation:
     elects_leader: bool = False
     service_type: str = "ClusterIP"
     profile: str = ""  # as `--profile` takes it
+    source: str = ""  # a URL; if empty, the ModuleSources stay as they are
 
     def with_flags(
         self, image: str | None, replicas: int | None, service_type: str | None, profile: str | None = None
@@ -50,7 +52,7 @@ def manifests(wanted: Installation) -> list[Json]:
     rbac = "rbac.authorization.k8s.io"
     return [
         {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": wanted.namespace}},
-        yamlio.load(CRD_FILE.read_bytes(), str(CRD_FILE)),
+        *(yamlio.load(file.read_bytes(), str(file)) for file in CRD_FILES),
         _object(wanted, "v1", "ServiceAccount"),
         {
             "apiVersion": f"{rbac}/v1",
@@ -62,6 +64,8 @@ def manifests(wanted: Installation) -> list[Json]:
         },
         _config_map(wanted),
         *_services(wanted),
+        # Before the Deployment, so that the first pod already looks there for its profiles and modules.
+        *([module_source(wanted)] if wanted.source else []),
         _deployment(wanted),
     ]
 
@@ -73,6 +77,10 @@ def as_yaml(wanted: Installation) -> str:
 def _object(wanted: Installation, api_version: str, kind: str, name: str = NAME, **fields: Json) -> Json:
     metadata = {"name": name, "namespace": wanted.namespace, "labels": LABELS}
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+
+
+def module_source(wanted: Installation) -> Json:
+    return _object(wanted, MODULE_SOURCES.api_version, MODULE_SOURCES.kind, SOURCE_NAME, spec={"url": wanted.source})
 
 
 def _config_map(wanted: Installation) -> Json:

@@ -1,10 +1,12 @@
 """Finds the modules in the modules directories, and the static global values beside them."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from addon_operator.errors import InvalidInput, InvalidInputs, OperatorError, suggestion
 from addon_operator.modules.files import read_schemas
@@ -12,13 +14,14 @@ from addon_operator.modules.loading import Module, collecting, load_module
 from addon_operator.modules.names import RESERVED_KEYS
 from addon_operator.modules.ordering import in_running_order
 from addon_operator.modules.profiles import ProfileFlag, check_profiles, profile_of
+from addon_operator.modules.source_directory import SourceDirectory
 from addon_operator.modules.static_values import ValuesFile, read_values_file
 from addon_operator.settings import Settings
 from addon_operator.values.keys import ENABLED, GLOBAL, MAINTENANCE
 from addon_operator.values.schema.schemas import NO_SCHEMAS
 from addon_operator.values.sections import Layer, Section
 
-__all__ = ["Catalog", "Module", "discover"]
+__all__ = ["Catalog", "Module", "discover", "module_folders"]
 
 # Left by pytest and by a fresh volume. Neither is a valid name, so no module is lost by skipping them.
 _NEVER_MODULES = ("__pycache__", "lost+found")
@@ -30,6 +33,15 @@ class Catalog:
     global_section: Section = field(default_factory=lambda: Section(GLOBAL))
     warnings: tuple[InvalidInput, ...] = ()
     purge_blocker: str | None = None  # why a release without a module may not be taken for abandoned
+    # The same, but of no weight for a module that came from a ModuleSource: the stock image has no modules.
+    empty_directory: str | None = None
+    unknown_profile: InvalidInput | None = None  # a ModuleSource may yet bring its files
+
+    def problems_from(self, source: str, before: "Catalog") -> list[InvalidInput]:
+        """Those of a ModuleSource's own modules, and of the others that were valid `before` its new revision."""
+        were_invalid = {module.name for module in before.modules if module.problems}
+        blamed = (m for m in self.modules if m.name not in were_invalid or (m.source and m.source.name == source))
+        return [problem for module in blamed for problem in module.problems]
 
     def find(self, name: str) -> Module:
         for module in self.modules:
@@ -40,55 +52,89 @@ class Catalog:
         raise OperatorError(f"unknown module {name!r}; {known}{suggestion(name, names)}")
 
 
-def discover(settings: Settings) -> Catalog:
+def discover(settings: Settings, sources: Sequence[SourceDirectory] = ()) -> Catalog:
     """Read every module. Raises InvalidInput for faults in the files that all modules share, and for a cycle."""
     scan = _Scan(settings)
-    for directory in settings.modules_dirs:
-        with collecting(scan.fatal):
-            scan.add_directory(directory)
-    if not scan.fatal:
-        check_profiles(settings)
-    global_section = scan.global_section()
-    modules = scan.modules()
+    unknown_profiles: list[InvalidInput] = []
+    with ExitStack() as stack:
+        places = [_Place(f"modules directory {n}", path, None) for n, path in enumerate(settings.modules_dirs, 1)]
+        places += [_Place(one.title, stack.enter_context(one.opened()), one) for one in sources if one.outline]
+        for place in places:
+            with collecting(scan.fatal):
+                scan.add_directory(place)
+        if not scan.fatal:
+            with collecting(unknown_profiles if sources else scan.fatal):
+                check_profiles(settings, [place.path for place in places])
+        global_section = scan.global_section()
+        modules = scan.modules()
     if scan.fatal:
         raise scan.fatal[0] if len(scan.fatal) == 1 else InvalidInputs(scan.fatal)
     doubts = [f"the name of the module in {module.path} is in doubt" for module in modules if module.name_in_doubt]
-    blockers = [*scan.blockers, *doubts, *([] if modules else ["there are no modules"])]
-    return Catalog(in_running_order(modules), global_section, tuple(scan.warnings), next(iter(blockers), None))
+    unfetched = [source.why_held for source in sources if not (source.fetched or source.is_deleted)]
+    empty = [] if sources else scan.empty
+    blockers = [*empty, *unfetched, *scan.blockers, *doubts, *([] if modules else ["there are no modules"])]
+    return Catalog(
+        in_running_order(modules),
+        global_section,
+        tuple(scan.warnings),
+        next(iter(blockers), None),
+        next(iter(scan.empty), None),
+        next(iter(unknown_profiles), None),
+    )
+
+
+def module_folders(directory: Path) -> list[Path]:
+    return [path for path in _entries(directory) if os.path.isdir(path)]
+
+
+def _entries(directory: Path) -> list[Path]:
+    names = sorted(os.listdir(directory))
+    return [directory / name for name in names if not name.startswith(".") and name not in _NEVER_MODULES]
+
+
+class _Place(NamedTuple):
+    """A modules directory."""
+
+    title: str
+    path: Path
+    source: SourceDirectory | None
 
 
 class _Scan:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.common: list[ValuesFile] = []
-        self.of_profile: dict[str, list[ValuesFile]] = {profile: [] for profile in settings.profiles}  # as `common`
+        self.common: dict[str, ValuesFile] = {}  # by the title of the modules directory
+        self.of_profile: dict[str, dict[str, ValuesFile]] = {profile: {} for profile in settings.profiles}
         self.found: dict[str, tuple[Module, ValuesFile]] = {}  # with the values.yaml of the directory that holds it
         self.fatal: list[InvalidInput] = []
         self.warnings: list[InvalidInput] = []
         self.blockers: list[str] = []
+        self.empty = [] if settings.modules_dirs else ["the files in hand are a ModuleSource's, and not the image's"]
 
-    def add_directory(self, directory: Path) -> None:
+    def add_directory(self, place: _Place) -> None:
+        title, directory, source = place
         for profile, files in self.of_profile.items():
             with collecting(self.fatal):
-                files.append(read_values_file(directory, profile))
+                files[title] = read_values_file(directory, profile)
+        self.common[title] = ValuesFile(directory / "values.yaml")
         if not _exists(directory, "modules", is_default=self.settings.modules_dir_is_default):
-            self.blockers.append(f"the modules directory {directory} does not exist")
-            self.common.append(ValuesFile(directory / "values.yaml"))
+            self.empty.append(f"the modules directory {directory} does not exist")
             return
-        common = ValuesFile(directory / "values.yaml")
         with collecting(self.fatal):
-            common = read_values_file(directory, required=self.settings.strict_values)
-        self.common.append(common)
-        folders = list(self._folders(directory))
-        if not folders:
-            self.blockers.append(f"the modules directory {directory} has no module")
+            self.common[title] = read_values_file(directory, required=self.settings.strict_values)
+        self._note_other_entries(directory)
+        if not (folders := module_folders(directory)):
+            self.empty.append(f"the modules directory {directory} has no module")
         for folder in folders:
             module, warnings = load_module(folder, self.settings)
-            if module.name not in self.found:
-                self.found[module.name] = module, common
+            first, _ = self.found.get(module.name, (None, None))
+            # So a ModuleSource can be replaced by one of another name.
+            if not first or (first.source and first.source.is_deleted and first.source is not source):
+                self.found[module.name] = _of_source(module, source), self.common[title]
                 self.warnings += warnings
                 continue
-            first = self.found[module.name][0]
+            if source and source.is_deleted:
+                continue
             self.warnings.append(
                 InvalidInput(folder, f"is ignored, because {first.path} is already the module {module.name}")
             )
@@ -97,7 +143,7 @@ class _Scan:
 
     def global_section(self) -> Section:
         layers: tuple[Layer, ...] = ()
-        for common in chain(self.common, *self.of_profile.values()):
+        for common in chain(self.common.values(), *(files.values() for files in self.of_profile.values())):
             with collecting(self.fatal):
                 self.fatal += common.misspellings(GLOBAL)
                 layers += common.layers(GLOBAL)
@@ -124,22 +170,22 @@ class _Scan:
         return modules
 
     def _with_common_values(self, module: Module, home: ValuesFile, keys: set[str]) -> Module:
-        layers, flags = module.section.static, []
+        layers, flags = module.section.static, {}
         problems = [*module.problems, *home.misspellings(module.key, keys)]
         with collecting(self.fatal):
             layers = home.layers(module.key) + layers
-        for common in self.common:
+        for title, common in self.common.items():
             problems += common.misspellings(module.key + ENABLED, keys)
             with collecting(self.fatal):
-                flags.append(common.flag(module.key))
+                flags[title] = common.flag(module.key)
         section = replace(module.section, static=layers)
-        return replace(module, section=section, common_flags=tuple(flags), problems=tuple(problems))
+        return replace(module, section=section, common_flags=flags, problems=tuple(problems))
 
     def _with_profiles(self, module: Module, keys: set[str]) -> Module:
         """Each profile in turn: its file in every modules directory, and then the module's own."""
         layers, flags, problems = module.section.static, [], list(module.problems)
         for position, (profile, shared) in enumerate(self.of_profile.items(), 1):
-            files: dict[int | None, ValuesFile] = dict(enumerate(shared, 1))
+            files = dict[str | None, ValuesFile](shared.items())
             with collecting(problems):
                 files[None] = read_values_file(module.path, profile)
             for directory, file in files.items():
@@ -150,21 +196,22 @@ class _Scan:
         section = replace(module.section, static=layers)
         return replace(module, section=section, profile_flags=tuple(flags), problems=tuple(problems))
 
-    def _folders(self, directory: Path) -> Iterator[Path]:
-        for name in sorted(os.listdir(directory)):
-            path = directory / name
-            if name.startswith(".") or name == "values.yaml" or name in _NEVER_MODULES:
+    def _note_other_entries(self, directory: Path) -> None:
+        for path in _entries(directory):
+            if path.name == "values.yaml" or os.path.isdir(path) or profile_of(path.name, in_module=False):
                 continue
-            if os.path.isdir(path):
-                yield path
-            elif profile_of(name, in_module=False):
-                continue
-            elif os.path.exists(path):
+            if os.path.exists(path):
                 self.warnings.append(InvalidInput(path, "is ignored, because it is not a directory"))
             else:
                 self.warnings.append(InvalidInput(path, "is ignored, because it is a link that leads nowhere"))
                 # Its target may be on a volume that failed to mount.
                 self.blockers.append(f"{path} is a link that leads nowhere")
+
+
+def _of_source(module: Module, source: SourceDirectory | None) -> Module:
+    if source and source.outline and not source.fetched:  # then what loading has missed is the chart
+        module = replace(module, problems=(), version=source.outline.versions.get(module.name))
+    return replace(module, source=source)
 
 
 def _exists(directory: Path, role: str, *, is_default: bool) -> bool:

@@ -1,12 +1,13 @@
 """Which modules are enabled, and which may be uninstalled. These are decisions only: scripts are run elsewhere."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from addon_operator.modules.catalog import Module
+from addon_operator.modules.catalog import Catalog, Module
 from addon_operator.modules.flags import Flags, Memory, file_of, flags_of, is_told_to_go, title
 from addon_operator.modules.names import values_key
+from addon_operator.modules.source_directory import SourceDirectory
 from addon_operator.values.config_layers import SectionConfig
 from addon_operator.values.dynamic import Result
 from addon_operator.values.sections import CONFIG_MAP
@@ -37,11 +38,12 @@ class Enablement:
     by_script: bool = False
     warning: str = ""
     memory: Memory | None = field(default=None, compare=False)  # to be remembered from now on
+    lacks_source: bool = False  # its ModuleSource was deleted, or has not been fetched
 
     @property
     def held(self) -> bool:
-        """Nothing enables it any more, and nothing says that it should go. It counts as enabled, and acts as paused."""
-        return self.memory is not None and self.memory.held_despite is not None
+        """Its flag or its source has vanished, and nothing says that it should go. It is enabled, as if paused."""
+        return self.lacks_source or (self.memory is not None and self.memory.held_despite is not None)
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ class Candidate:
     installed: bool = False  # and its removal has not begun
     memory: Memory = field(default_factory=Memory)
     paused: bool = False  # by `module pause`
+    last_source: str = ""  # the ModuleSource that it came from when it last ran
 
 
 def before_script(
@@ -74,6 +77,31 @@ def before_script(
 
     With no cluster at hand, its version is None and fits any module.
     """
+    enablement, source = _by_its_files(candidate, earlier, extenders, kubernetes), candidate.module.source
+    return _without_source(candidate, source, enablement) if source and source.why_held else enablement
+
+
+def _without_source(candidate: Candidate, source: SourceDirectory, enablement: Enablement) -> Enablement:
+    module = candidate.module
+    if enablement.state is EnabledState.ENABLED and candidate.installed:
+        way_on = f"; to uninstall it, set {module.key}Enabled to false in config values" * source.is_deleted
+        reason = f"held as it is, since {source.why_held}{way_on}"
+        return replace(enablement, reason=reason, by_script=False, lacks_source=True)
+    if enablement.state is EnabledState.ENABLED:
+        return Enablement(EnabledState.DISABLED_KEEP_RELEASE, source.why_held)
+    has_hooks = source.outline is not None and module.name in source.outline.with_hooks
+    if enablement.state is EnabledState.DISABLED and has_hooks and not source.is_deleted:
+        reason = f"{enablement.reason}, but its delete hooks cannot run, as {source.why_held}"
+        return Enablement(EnabledState.DISABLED_KEEP_RELEASE, reason)
+    return enablement
+
+
+def _by_its_files(
+    candidate: Candidate,
+    earlier: Mapping[str, tuple[Module, Enablement]],
+    extenders: Sequence[str],
+    kubernetes: str | None,
+) -> Enablement:
     module, configured = candidate.module, candidate.configured
     flags = flags_of(module, candidate.dynamic_flag, configured.flags, extenders)
     warning = ""
@@ -116,11 +144,15 @@ def _not_enabled(candidate: Candidate, flags: Flags) -> Enablement:
     return Enablement(EnabledState.DISABLED, reason, explicit=said is not None and said.extender == "KubeConfig")
 
 
-def when_gone(candidate: Candidate, obstacle: str) -> Enablement:
-    """Whether what a module has left may be purged. `obstacle` is a reason not to that lies outside the module."""
+def when_gone(candidate: Candidate, catalog: Catalog, ignored_release: str) -> Enablement:
+    """Whether what a module has left may be purged."""
     configured, flag = candidate.configured, f"{candidate.module.key}Enabled"
+    is_ignored = candidate.module.release_name == ignored_release
+    obstacle = "--helm-ignore-release names it" if is_ignored else catalog.purge_blocker
     if not obstacle and configured.enabled is not False:
-        if configured.enabled:
+        if catalog.empty_directory and not candidate.last_source:
+            obstacle = f"{catalog.empty_directory}; set {flag} to false in config values to purge it"
+        elif configured.enabled:
             obstacle = f"config values still enable it; set {flag} to false, or remove that"
         elif not configured.flag_known or (configured.problem and not configured.usable):
             obstacle = configured.problem or ""

@@ -12,7 +12,7 @@ from addon_operator.values.sections import CONFIG_MAP, MODULE_CONFIG, SECRET
 
 # The names of sources are saved in users' clusters. They hold no path, so that they outlast a change of image.
 OWN_FILE = "the module's values.yaml"
-_COMMON_FILE = "values.yaml of modules directory "
+_COMMON_FILE = "values.yaml of "
 _OF_PROFILE = ", as profile "
 _HOOK = "global hook "
 _CONFIG_SOURCES = (CONFIG_MAP, MODULE_CONFIG, SECRET)
@@ -52,7 +52,7 @@ def flags_of(
     module: Module, dynamic: Result | None, config: Mapping[str, bool], extenders: Sequence[str], *, own: bool = True
 ) -> Flags:
     """Without `own`, the flag in the module's own values.yaml is left out."""
-    static = [(f"{_COMMON_FILE}{number}", flag) for number, flag in enumerate(module.common_flags, 1)]
+    static = [(_COMMON_FILE + directory, flag) for directory, flag in module.common_flags.items()]
     static.append((OWN_FILE, module.own_flag if own else None))
     static += [(_source_of(flag), flag.value) for flag in module.profile_flags]
     by_hook = Flag("DynamicallyEnabled", _HOOK, None)

@@ -1,7 +1,7 @@
 """One module, as its directory describes it. A fault in its own files makes it invalid, and stops nothing else."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +14,7 @@ from addon_operator.modules.files import read_optional, read_schemas
 from addon_operator.modules.names import check_name, split_folder, values_key
 from addon_operator.modules.profiles import ProfileFlag
 from addon_operator.modules.revisions import Revision
+from addon_operator.modules.source_directory import SourceDirectory
 from addon_operator.modules.static_values import ValuesFile, read_values_file
 from addon_operator.settings import Settings
 from addon_operator.values.keys import ENABLED, GLOBAL
@@ -32,7 +33,7 @@ class Module:
     folder_name: str  # the name that the directory alone gives, as the Go operator knows the module
     definition: Definition = field(default_factory=Definition)
     section: Section = field(default_factory=lambda: Section(""))
-    common_flags: tuple[bool | None, ...] = ()  # one for each modules directory
+    common_flags: Mapping[str, bool | None] = field(default_factory=dict)  # by the title of each modules directory
     own_flag: bool | None = None
     profile_flags: tuple[ProfileFlag, ...] = ()  # weakest first
     script: Path | None = None
@@ -43,7 +44,13 @@ class Module:
     name_in_doubt: bool = False  # its release may go by another name
     origin: Path = Path()  # as it was found, with links left as they are
     revision: Revision | None = None  # in a running operator
-    gone: bool = False  # it has no files, and stands for what an earlier module of its name has left
+    source: SourceDirectory | None = None
+    gone: bool = False  # it stands for what an earlier module of its name has left
+
+    @property
+    def has_files(self) -> bool:
+        """One that is gone has them only if they were fetched."""
+        return self.source.fetched is not None if self.source else not self.gone
 
     @property
     def release_name(self) -> str:

@@ -18,7 +18,7 @@ class ProfileFlag(NamedTuple):
 
     profile: str
     position: int  # of the profile in `--profile`, from 1
-    directory: int | None  # the number of the modules directory; None for the module's own file
+    directory: str | None  # the title of the modules directory; None for the module's own file
     value: bool | None
 
 
@@ -38,9 +38,9 @@ def known_profiles(modules_dirs: Iterable[Path]) -> list[str]:
     return sorted(filter(None, found))
 
 
-def check_profiles(settings: Settings) -> None:
+def check_profiles(settings: Settings, modules_dirs: Iterable[Path]) -> None:
     """A misspelt profile must not give a cluster the plain values in place of its own."""
-    known = known_profiles(settings.modules_dirs) if settings.profiles else []
+    known = known_profiles(modules_dirs) if settings.profiles else []
     for profile in settings.profiles:
         if profile not in known:
             files = f"values-{profile}.yaml or module-{profile}.yaml"

@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from addon_operator.errors import OperatorError
@@ -15,17 +16,28 @@ class Revision:
     origin: Path  # where the module was found; it may lead through links
     target: tuple[str, str]  # where they led
     digest: str
+    files: Sequence[str] = field(default=(), repr=False)  # all of them, if a cleaner of /tmp may take some
+    why_absent: str = ""  # if there are none at all
 
     @classmethod
-    def of(cls, origin: Path) -> "Revision":
+    def of(cls, origin: Path, *, is_temporary: bool = False) -> "Revision":
         target = target_of(origin)
-        return cls(origin, target, digest_of(Path(target[0])))
+        return cls(origin, target, digest_of(Path(target[0])), files_below(origin) if is_temporary else ())
+
+    @classmethod
+    def absent(cls, why: str) -> "Revision":
+        return cls(Path("/"), target_of(Path("/")), "absent", why_absent=why)
 
     def is_swapped(self) -> bool:
         return target_of(self.origin) != self.target
 
     def check(self) -> None:
-        """Raises if the files are being replaced, as half of them would make a wrong release. It may read them all."""
+        """Raises if files are missing or being replaced, as half of them would make a wrong release."""
+        if self.why_absent:
+            raise OperatorError(f"its files are not there, as {self.why_absent}")
+        for name in self.files:
+            if not os.path.exists(self.origin / name):
+                raise OperatorError(f"{self.origin / name} has vanished, and is not fetched again yet")
         if self.is_swapped() and digest_of(Path(self.target[0])) != self.digest:
             raise OperatorError(f"{self.origin} has been replaced, and its new files are not loaded yet")
 
@@ -38,15 +50,20 @@ def target_of(directory: Path) -> tuple[str, str]:
 
 def digest_of(directory: Path) -> str:
     """Of the names, contents and execute bits below it."""
-    hashed, seen = hashlib.sha256(), set()
+    hashed = hashlib.sha256()
+    for name in files_below(directory):
+        hashed.update(os.fsencode(name) + b"\0" + digest_of_file(os.path.join(directory, name)))
+    return hashed.hexdigest()
+
+
+def files_below(directory: Path) -> list[str]:
+    names, seen = [], set()
     for folder, folders, files in os.walk(directory, followlinks=True):
         is_new = (real := os.path.realpath(folder)) not in seen
         seen.add(real)
         folders[:] = sorted(name for name in folders if is_new and _is_content(name))
-        for name in sorted(filter(_is_content, files)):
-            path = os.path.join(folder, name)
-            hashed.update(os.fsencode(os.path.relpath(path, directory)) + b"\0" + digest_of_file(path))
-    return hashed.hexdigest()
+        names += [os.path.relpath(os.path.join(folder, name), directory) for name in sorted(filter(_is_content, files))]
+    return names
 
 
 def _is_content(name: str) -> bool:

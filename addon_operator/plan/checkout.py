@@ -90,6 +90,8 @@ class Checkout:
         return fingerprint.of_hooks(self.settings.global_hooks_dir, is_global=True)
 
     def _hooks_of(self, module: Module) -> str:
+        if not module.has_files:
+            return self.past[module.name].saved.last_run.get(fingerprint.HOOKS, "")
         try:
             return fingerprint.of_hooks(module.path, is_global=False)
         except (InvalidInput, OSError):
@@ -114,12 +116,10 @@ class Checkout:
                 installed,
                 past.saved.memory,
                 bool(past.saved.pause),
+                past.saved.source,
             )
             if module.gone:
-                is_ignored = module.release_name == self.settings.helm_ignore_release
-                enablement = when_gone(
-                    candidate, "--helm-ignore-release names it" if is_ignored else self.catalog.purge_blocker or ""
-                )
+                enablement = when_gone(candidate, self.catalog, self.settings.helm_ignore_release)
             else:
                 enablement = before_script(candidate, earlier, self.settings.extenders, kubernetes)
                 enablement = within_group(module, enablement, earlier, present)

@@ -109,10 +109,14 @@ class Cluster:
             return Draft("hold", f"it is paused: {saved.pause.reason}", is_news=False)
         paused = enablement.held or self.checkout.configured[module.name].maintenance
         releases = [*self._former[module.name], self._release_of(module)]
-        if not any(is_frozen(r.history, paused=paused, was_installed=saved.installed) for r in releases):
+        if module.has_files and not any(
+            is_frozen(r.history, paused=paused, was_installed=saved.installed) for r in releases
+        ):
             return None
         if enablement.held:
-            return Draft("hold", enablement.reason, is_news=saved.memory.held_despite is None)
+            return Draft(
+                "hold", enablement.reason, is_news=saved.memory.held_despite is None and not enablement.lacks_source
+            )
         is_news = any(r.history[-1].labels.get(MAINTENANCE) != "true" for r in self._releases_of(module))
         return Draft("hold", "it is in maintenance", is_news=is_news)
 

@@ -75,7 +75,7 @@ class Planner:
             if staying := [other.name for other in checkout.modules if self._holds_back(other, module)]:
                 return Draft("hold", f"{enablement.reason}; it is removed after {', '.join(staying)}")
             return await self._baseline.removal(
-                module, [] if module.gone else await self._crds_of(module), self._crd_user
+                module, await self._crds_of(module) if module.has_files else [], self._crd_user
             )
         if enablement.state in (EnabledState.DISABLED, EnabledState.DISABLED_KEEP_RELEASE):
             return Draft("hold" if past.present else "none", enablement.reason, is_news=False)
@@ -126,6 +126,8 @@ class Planner:
 
     async def _crds_of(self, module: Module) -> list[Shipped]:
         async def read() -> list[Shipped]:
+            if module.source and not module.has_files:
+                raise OperatorError(module.source.why_held)
             inputs: Inputs | None = None
             with suppress(OperatorError, OSError):  # planning its release reports that
                 if module.chart:

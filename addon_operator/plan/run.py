@@ -2,14 +2,14 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from addon_operator import logs
 from addon_operator.config.saved import SavedStates
-from addon_operator.errors import OperatorError, describe
+from addon_operator.errors import InvalidInput, OperatorError, describe
 from addon_operator.filters.pool import Filters
 from addon_operator.helm.program import Helm
 from addon_operator.helm.release.records import Records
@@ -27,6 +27,7 @@ from addon_operator.plan.git import checked_out
 from addon_operator.plan.planner import Planner
 from addon_operator.plan.report import Plan
 from addon_operator.plan.secrets import Secrets
+from addon_operator.plan.sources import WithSources
 from addon_operator.settings import OPTIONS, Settings, read_settings, user_cache
 from addon_operator.values.keys import GLOBAL
 from addon_operator.values.overrides import Overrides
@@ -42,18 +43,17 @@ class PlanRequest:
     base: str | None = None
     show_secrets: bool = False
     overrides: Overrides = field(default_factory=Overrides)
+    proposed: Mapping[str, str] = field(default_factory=dict)  # by ModuleSource, a revision that is not in force yet
 
 
 async def make_plan(request: PlanRequest, progress: Callable[[int, int], None]) -> Plan:
     secrets, settings = Secrets(), _settings(request.flags, {})
     if not request.show_secrets:
         logs.mask_with(secrets.masker.json)
-    catalog, files = discover(settings), read_config_files(request.config_files, settings.config_map)
-    if not catalog.modules:
-        raise OperatorError(f"there are no modules in {':'.join(map(str, settings.modules_dirs))}; see --modules-dir")
+    files = read_config_files(request.config_files, settings.config_map)
     async with AsyncExitStack() as stack:
         open_baseline = _base if request.base else _cluster
-        baseline, renderer = await open_baseline(stack, request, settings, catalog, files, secrets)
+        baseline, renderer = await open_baseline(stack, request, settings, files, secrets)
         planner = Planner(baseline, renderer, secrets, request.overrides)
         return await planner.plan(request.names, progress, show_secrets=request.show_secrets)
 
@@ -78,18 +78,21 @@ async def _cluster(
     stack: AsyncExitStack,
     request: PlanRequest,
     settings: Settings,
-    catalog: Catalog,
     files: ConfigFiles,
     secrets: Secrets,
 ) -> tuple[Baseline, Renderer]:
+    discover(replace(settings, profiles=()))  # a mistake in the files shows before one in the connection
     api = await stack.enter_async_context(
         connect(Connection(settings.kube_config, settings.kube_context, settings.kube_server))
     )
     try:
         saved = await SavedStates(api.single_attempt(15), settings).read()
         given, settings = settings, _settings(request.flags, saved[GLOBAL].settings if GLOBAL in saved else {})
-        if settings.profiles != given.profiles:
-            catalog = _with_recorded_profiles(settings)
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="addon-operator-")))
+        with _blaming_profiles(settings, are_recorded=settings.profiles != given.profiles):
+            catalog = _with_modules(
+                await WithSources(api, settings, saved, scratch).catalog(request.proposed), settings
+            )
         renderer = await _renderer(stack, settings, api.credentials.kubeconfig)
         cluster = Cluster(settings, Releases(api, renderer, Records(api, settings)), secrets)
         await cluster.load(catalog, files, saved)
@@ -100,10 +103,19 @@ async def _cluster(
     return cluster, renderer
 
 
-def _with_recorded_profiles(settings: Settings) -> Catalog:
+def _with_modules(catalog: Catalog, settings: Settings) -> Catalog:
+    if not catalog.modules:
+        raise OperatorError(f"there are no modules in {':'.join(map(str, settings.modules_dirs))}; see --modules-dir")
+    return catalog
+
+
+@contextmanager
+def _blaming_profiles(settings: Settings, *, are_recorded: bool) -> Iterator[None]:
     try:
-        return discover(settings)
-    except OperatorError as error:
+        yield
+    except InvalidInput as error:
+        if not are_recorded:
+            raise
         raise OperatorError(
             f"the cluster's operator runs with --profile {','.join(settings.profiles)}: {error}"
         ) from None
@@ -113,10 +125,10 @@ async def _base(
     stack: AsyncExitStack,
     request: PlanRequest,
     settings: Settings,
-    catalog: Catalog,
     files: ConfigFiles,
     secrets: Secrets,
 ) -> tuple[Baseline, Renderer]:
+    catalog = _with_modules(discover(settings), settings)
     counterpart = stack.enter_context(checked_out(request.base or ""))
     old = replace(
         settings,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from addon_operator import logs
-from addon_operator.config.store import MODULE_CONFIGS, Access, ConfigObjects, Store
+from addon_operator.config.store import MODULE_CONFIGS, MODULE_SOURCES, Access, ConfigObjects, Store
 from addon_operator.config.watch import watch
 from addon_operator.documents.jsonio import Json, same
 from addon_operator.errors import OperatorError
@@ -112,8 +112,13 @@ class ConfigSync:
                 storm.ended()
 
     async def _watch_what_exists(self, background: Background, restore_signal_handlers: Callable[[], None]) -> None:
-        secrets = (SECRETS,) if self.stored.access[SECRET] is not Access.FORBIDDEN else ()
-        wanted = (CONFIG_MAPS, *secrets, *((MODULE_CONFIGS,) if self.stored.has(MODULE_CONFIG) else ()))
+        is_readable = {
+            CONFIG_MAPS: True,
+            SECRETS: self.stored.access[SECRET] is not Access.FORBIDDEN,
+            MODULE_CONFIGS: self.stored.has(MODULE_CONFIG),
+            MODULE_SOURCES: self.stored.module_sources.access is Access.PRESENT,
+        }
+        wanted = tuple(filter(is_readable.get, is_readable))
         if wanted == self._watched:
             return
         if self._watch:

@@ -1,20 +1,25 @@
 """Takes up the modules' files, at the start and when they have changed. A load happens whole or not at all."""
 
 import asyncio
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 from addon_operator import logs
-from addon_operator.errors import OperatorError, describe
+from addon_operator.config.saved import OF_SOURCE
+from addon_operator.documents.jsonio import same
+from addon_operator.errors import InvalidInputs, OperatorError, describe
+from addon_operator.helm.render.inputs import ReleaseKey
 from addon_operator.kube.api import ApiError
 from addon_operator.modules.catalog import Catalog, Module
-from addon_operator.modules.sources import Directories
+from addon_operator.modules.directories import Directories
+from addon_operator.modules.source_directory import SourceDirectory
 from addon_operator.runtime.config_sync import ConfigSync
 from addon_operator.runtime.converge.steps import ModuleState, StepRunner
 from addon_operator.runtime.inventory import Inventory
 from addon_operator.runtime.lifecycle.enabling import Enabling
 from addon_operator.runtime.lifecycle.modules import ModuleRunners
 from addon_operator.runtime.saving import Saver
+from addon_operator.runtime.telemetry.causes import RELOAD, Cause
 from addon_operator.runtime.triggers import Triggers
 from addon_operator.values.keys import GLOBAL
 from addon_operator.values.store import ValuesStore
@@ -23,10 +28,13 @@ _LOOK_EVERY_SECONDS = 3
 
 log = logs.logger("operator")
 
+Sources = Mapping[str, SourceDirectory]  # by name
+
 
 @dataclass
 class ModuleLoader:
-    source: Directories
+    namespace: str
+    directories: Directories
     inventory: Inventory
     config: ConfigSync
     values: ValuesStore
@@ -36,45 +44,86 @@ class ModuleLoader:
     triggers: Triggers
     runner_for: Callable[[ModuleState], StepRunner]
     catalog: Catalog = field(default_factory=Catalog)
-    _turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    sources: Sources = field(default_factory=dict)  # those that the catalog was read from
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
 
-    async def read(self) -> Catalog:
-        return await asyncio.to_thread(self.source.read)
+    async def reload(self, changes: Mapping[str, SourceDirectory | None] | None = None) -> None:
+        """If a file that all modules share is invalid this raises, and nothing changes. None drops a source."""
+        async with self.turn:
+            sources = {name: source for name, source in {**self.sources, **(changes or {})}.items() if source}
+            await self._take(*await self._read(sources), Cause(RELOAD))
 
-    async def reload(self) -> None:
-        """If a file that all modules share is invalid this raises, and nothing changes."""
-        async with self._turn:
-            await self.take(await self.read())
+    async def take_revision(self, source: SourceDirectory) -> None:
+        """Raises InvalidInput, and changes nothing, if a new revision would leave any module invalid."""
+        async with self.turn:
+            catalog, sources = await self._read({**self.sources, source.name: source})
+            if source.outline != self.saver[OF_SOURCE + source.name].outline:
+                if problems := catalog.problems_from(source.name, self.catalog):
+                    raise InvalidInputs(problems)
+                # First, or a restart could go back to the last revision and purge what this one has installed.
+                await self.saver.save(OF_SOURCE + source.name, outline=source.outline)
+            if self.saver.is_refused:
+                raise OperatorError("the operator may not write Secrets, so a restart would forget these modules")
+            await self._take(catalog, sources, Cause(RELOAD, {"source": source.title}))
 
-    async def take(self, catalog: Catalog) -> None:
+    async def _read(self, sources: Sources) -> tuple[Catalog, Sources]:
+        def read() -> tuple[Catalog, Sources]:
+            whole = {name: one if one.is_whole() else replace(one, fetched=None) for name, one in sources.items()}
+            return self.directories.read([whole[name] for name in sorted(whole)]), whole
+
+        catalog, sources = await asyncio.to_thread(read)
+        if catalog.unknown_profile and self.config.sections and not self.catalog.unknown_profile:
+            raise catalog.unknown_profile
+        return catalog, sources
+
+    async def _take(self, catalog: Catalog, sources: Sources, cause: Cause) -> None:
         await self.inventory.survey(catalog)
-        known = [runner.state.name for runner in self.runners]
-        modules = [*catalog.modules, *self.inventory.gone_from(catalog, known, self.saver.states)]
+        known = {runner.state.name: runner.state.module for runner in self.runners}
+        gone = self.inventory.gone_from(catalog, known, self.saver.states)
+        modules = [*catalog.modules, *(self._with_files(one, known.get(one.name), catalog) for one in gone)]
         sections = {GLOBAL: catalog.global_section} | {module.name: module.section for module in modules}
-        await self.config.take_sections(sections, along_with=lambda: self._swap(catalog, modules))
+        edited = [
+            name
+            for name, before in self.values.sections.items()
+            if name in sections and not same(before.static_values, sections[name].static_values)
+        ]
+
+        def swap() -> None:
+            self.sources = sources
+            self._swap(catalog, modules)
+            self.triggers.modules_loaded(modules, self.runner_for, edited, cause)
+            for runner in self.runners:
+                runner.follow_files()
+
+        await self.config.take_sections(sections, along_with=swap)
+
+    def _with_files(self, gone: Module, last: Module | None, catalog: Catalog) -> Module:
+        """Fetched files stay for the delete hooks, unless the module was only renamed and its release lives on."""
+        if not (last and last.source and last.source.is_whole() and last.key == gone.key) or last.problems:
+            return gone
+        if ReleaseKey.of(last, self.namespace) in (ReleaseKey.of(one, self.namespace) for one in catalog.modules):
+            return gone
+        return replace(last, gone=True, order=gone.order)
 
     def _swap(self, catalog: Catalog, modules: list[Module]) -> None:
         """With no `await`, so that nobody sees half of it. The converge then stops and starts modules."""
         for warning in catalog.warnings:
             if str(warning) not in map(str, self.catalog.warnings):
                 log.warn(str(warning))
-        self.catalog, self.enabling.purge_blocker = catalog, catalog.purge_blocker or ""
+        self.catalog = self.enabling.catalog = catalog
         self.inventory.take(modules)
         for name in self.saver.states.keys() - self.values.sections.keys():
-            self.saver.update(name, last_run={})  # the answer of a script whose module never ran, and is gone
+            if self.saver[name].last_run:  # the answer of a script whose module never ran, and is gone
+                self.saver.update(name, last_run={})
         self.values.namespaces = None
         if any(module.definition.namespace for module in catalog.modules):
             self.values.namespaces = {m.name: self.inventory.release_of(m.name).key.namespace for m in catalog.modules}
-        self.triggers.modules_loaded(modules, self.runner_for)
-        for runner in self.runners:
-            if runner.hooks.is_of((module := runner.state.module).revision):
-                runner.hooks.follow(module.revision, module.path)
 
     async def follow_swaps(self) -> None:
         unloaded = False
         while True:
             await asyncio.sleep(_LOOK_EVERY_SECONDS)
-            if unloaded or self.source.is_swapped():
+            if unloaded or self.directories.is_swapped():
                 log.info("The modules' files have been replaced; loading them")
                 try:
                     await self.reload()

@@ -9,7 +9,7 @@ from addon_operator.config.saved import SavedStates, settings_to_save
 from addon_operator.errors import OperatorError
 from addon_operator.kube.api import ApiError
 from addon_operator.kube.transport import retry_forever
-from addon_operator.modules.sources import Directories
+from addon_operator.modules.directories import Directories
 from addon_operator.runtime.autoheal.healer import AutoHeal
 from addon_operator.runtime.autoheal.watches import ObjectWatches
 from addon_operator.runtime.background import Changes, together
@@ -36,6 +36,7 @@ from addon_operator.runtime.lifecycle.removal import Removal
 from addon_operator.runtime.loading import ModuleLoader
 from addon_operator.runtime.saving import Saver
 from addon_operator.runtime.services import Services
+from addon_operator.runtime.sources.followers import Followers
 from addon_operator.runtime.telemetry.events import Events
 from addon_operator.runtime.triggers import Triggers
 from addon_operator.runtime.webhooks import Webhooks
@@ -125,9 +126,19 @@ class Operator:
         # What sets it off
         triggers = Triggers(converger, self.global_hooks.hooks.hurry)
         config.edited, hook_runner.changed = triggers.config_edited, triggers.hook_changed_values
-        self.loader = ModuleLoader(
-            Directories(settings), inventory, config, values, saver, enabling, runners, triggers, runner_for
+        self.loader = loader = ModuleLoader(
+            settings.namespace,
+            Directories(settings),
+            inventory,
+            config,
+            values,
+            saver,
+            enabling,
+            runners,
+            triggers,
+            runner_for,
         )
+        self.followers = Followers(s, loader, changed, lambda: (*hook_runner.paths_in_use, *webhooks.roots()))
         changed.listeners += [webhooks.notice_module_configs, partial(webhooks.drop_inherited, runners.will_not_run)]
 
     async def run(self, restore_signal_handlers: Callable[[], None]) -> None:
@@ -135,7 +146,6 @@ class Operator:
         services, config, background = self.services, self.config, self.services.background
         if self.settings.use_nelm:
             log.warn("USE_NELM is set, but releases are made with Helm. A module that needs nelm fails")
-        catalog = await self.loader.read()
         await together(
             services.releases.renderer.helm.major(),
             self.global_hooks.hooks.load(),
@@ -143,11 +153,14 @@ class Operator:
             retry_forever(self.saver.load),
         )
         self.saver.update(GLOBAL, settings=settings_to_save(self.settings))
-        await retry_forever(partial(self.loader.take, catalog))
+        await retry_forever(self.followers.load)
         self.global_hooks.dynamic.start_from_saved()
         await retry_forever(self.kept.start)
+        await retry_forever(self.followers.start)
+        catalog = self.loader.catalog
+        in_doubt = bool(catalog.purge_blocker or catalog.empty_directory)
         serving, known = self.runners.may_serve_webhooks(), [module.name for module in catalog.modules]
-        await retry_forever(partial(self.webhooks.start, serving, known, names_in_doubt=bool(catalog.purge_blocker)))
+        await retry_forever(partial(self.webhooks.start, serving, known, names_in_doubt=in_doubt))
         was_in_use = self.inventory.has_releases or CONFIG_MAP in self.saver[GLOBAL].sources
         if config.stored.config_map is None and not was_in_use:
             await self._create_config_map()
@@ -155,6 +168,7 @@ class Operator:
         background.keep("Saving the operator's state", self.saver.run)
         background.keep("Recording Events", self.events.run)
         background.keep("Following the modules directories", self.loader.follow_swaps)
+        background.keep("Following ModuleSources", self.followers.run)
         background.keep("Ending pauses", self.pauses.end_in_time)
         await self.changed.until(self._may_begin)
         self.has_begun = True
@@ -169,7 +183,7 @@ class Operator:
         await retry_forever(self.config.refresh)
 
     def _may_begin(self) -> bool:
-        if (obstacle := self.config.obstacle) != self.obstacle:
+        if (obstacle := self.config.obstacle or str(self.loader.catalog.unknown_profile or "")) != self.obstacle:
             self.obstacle = obstacle
             if obstacle:
                 log.error("The operator waits", error=obstacle)

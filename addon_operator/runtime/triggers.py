@@ -45,10 +45,20 @@ class Triggers:
                 converger.decide_again(cause)
             self._module_values_changed(name, cause)
 
-    def modules_loaded(self, modules: Sequence[Module], runner_for: Callable[[ModuleState], StepRunner]) -> None:
+    def modules_loaded(
+        self,
+        modules: Sequence[Module],
+        runner_for: Callable[[ModuleState], StepRunner],
+        edited: Collection[str],
+        cause: Cause,
+    ) -> None:
+        """`edited` are the sections whose static values changed, which they can in no module's own files."""
         self._converger.take_modules(modules, runner_for)
-        self._shared_values_changed()  # the directory's values.yaml is in no module's revision
-        self._converger.converge(Cause("Reload"), from_the_start=True)
+        self._hurry_global_hooks()
+        for state in self._modules.values():
+            if GLOBAL in edited or state.name in edited:
+                state.runner.values_changed()
+        self._converger.converge(cause, from_the_start=True)
 
     def _shared_values_changed(self) -> None:
         self._hurry_global_hooks()

@@ -6,10 +6,11 @@ from addon_operator.errors import OperatorError
 
 
 class Reason(StrEnum):
+    INVALID_SPEC = "InvalidSpec"
     INVALID_SECRET = "InvalidSecret"
     FETCH_FAILED = "FetchFailed"
     VERIFICATION_FAILED = "VerificationFailed"
-    INVALID_CONTENT = "InvalidContent"  # the only one that the same revision and path would give again for certain
+    INVALID_CONTENT = "InvalidContent"
 
 
 class SourceFailed(OperatorError):

@@ -51,7 +51,7 @@ class Section:
     @cached_property
     def values(self) -> dict[str, Json]:
         """The resulting values, without the section's key."""
-        configured = merge(self.schemas.config_defaults(self._static_values), self.config_values)
+        configured = merge(self.schemas.config_defaults(self.static_values), self.config_values)
         return dynamic.replay(self.schemas.values_defaults(configured), self.results)
 
     @cached_property
@@ -71,7 +71,7 @@ class Section:
             return
         # Looking at the same content again is no change, so rules about changes have nothing to compare.
         previous = self.config_values if self.config and not same(config, self.config_values) else None
-        violations = self.schemas.check_config(config, previous, self._static_values, self._unchecked)
+        violations = self.schemas.check_config(config, previous, self.static_values, self._unchecked)
         replace(self, config=layers)._refuse([(_holder(layers, violation.path), violation) for violation in violations])
 
     def with_patch(
@@ -130,7 +130,7 @@ class Section:
         """Each resulting value with the layer that set it. A list is one value."""
         shown = self.values if show_secrets else self.masked(self.values)
         layers = [
-            Layer(f"schema default in {self.schemas.config_file}", self.schemas.config_defaults(self._static_values)),
+            Layer(f"schema default in {self.schemas.config_file}", self.schemas.config_defaults(self.static_values)),
             *self.static,
             *self.config,
         ]
@@ -163,7 +163,7 @@ class Section:
         secret = [self._secret_values, *(self.schemas.sensitive_values(layer.content) for layer in self.config)]
         if not (empty := {key for key, value in _entries(secret) if value is None}):
             return frozenset()
-        named = {key for key, _ in _entries(self._static_values)} | self.schemas.property_names
+        named = {key for key, _ in _entries(self.static_values)} | self.schemas.property_names
         named |= {key for layer in self.config for key, value in _entries(layer.content) if value is not None}
         return frozenset(empty - named)
 
@@ -171,7 +171,7 @@ class Section:
         return MASK if key in self._slipped_keys else key
 
     @cached_property
-    def _static_values(self) -> dict[str, Json]:
+    def static_values(self) -> dict[str, Json]:
         return merged(self.static)
 
     @cached_property

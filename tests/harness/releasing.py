@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import yaml
 
-from addon_operator.install.manifests import CRD_FILE
+from addon_operator.install.manifests import CRD_FILES
 from tests.harness import free_port, until
 from tests.harness.observing import statuses
 
@@ -54,7 +54,7 @@ def established(cluster, crd):
 
 
 def install_module_configs(cluster):
-    established(cluster, yaml.safe_load(CRD_FILE.read_text()))
+    established(cluster, yaml.safe_load(CRD_FILES[0].read_text()))
 
 
 def remove_module_configs(cluster):

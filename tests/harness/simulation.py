@@ -32,7 +32,7 @@ from addon_operator.runtime.converge.steps import Step
 from addon_operator.runtime.dispatch.queues import Task
 from addon_operator.runtime.dispatch.runner import Call
 from addon_operator.runtime.lifecycle.enabling import Enabling
-from addon_operator.runtime.telemetry.causes import Cause
+from addon_operator.runtime.telemetry.causes import RELOAD, Cause
 from addon_operator.runtime.triggers import Triggers
 from addon_operator.values.config_layers import SectionConfig
 from addon_operator.values.dynamic import Result, Setter
@@ -98,7 +98,7 @@ def module(name, order=1, *, requires=(), optional=(), critical=False, script=Fa
     needs = tuple(Requirement(other, ANY_VERSION, other in optional) for other in (*requires, *optional))
     more.setdefault("definition", Definition(critical=critical, requires=needs))
     path = Path("/modules", name)
-    more |= {"common_flags": (flag,), "script": path / "enabled" if script else None}
+    more |= {"common_flags": {"modules directory 1": flag}, "script": path / "enabled" if script else None}
     return Module(name, name, order, path, name, revision=Revision(path, (str(path), ""), "0"), **more)
 
 
@@ -126,7 +126,7 @@ class Runner:
 
     def __init__(self, world, state):
         self.world, self.state, self.writing, self.dismissed = world, state, False, False
-        self.superseded = asyncio.Event()
+        self.superseded, self.ran_with = asyncio.Event(), None
 
     @property
     def has_started(self):
@@ -138,6 +138,9 @@ class Runner:
     def dismiss(self):
         self.dismissed = True
 
+    async def is_up_to_date(self):
+        return self.ran_with == self.world.global_values
+
     async def perform(self, step, cause):
         await self.world.perform(self.state, step)
 
@@ -145,7 +148,7 @@ class Runner:
         world, state, name = self.world, self.state, self.state.name
         if not state.enabled:
             raise Abandoned
-        self.dismissed = False
+        self.dismissed, self.ran_with = False, world.global_values
         world.enabling.remember(state)
         self.superseded.clear()
         inputs = world.inputs_of(state.module)
@@ -222,7 +225,7 @@ class World:
         started = dict.fromkeys(self.states, "") | {name: s.key for name, s in self.saved.items() if s.has_started}
         modules = [*self.modules, *gone_modules(self.modules, ours, started, "ns")]
         self._read_config(m.name for m in modules)
-        self.triggers.modules_loaded(modules, functools.partial(Runner, self))
+        self.triggers.modules_loaded(modules, functools.partial(Runner, self), (), Cause(RELOAD))
 
     def _read_config(self, names):
         flags = {name: {CONFIG_MAP: flag} for name, flag in self.flags.items() if flag is not None}

@@ -41,7 +41,7 @@ def run(request: Request) -> int:
     """Returns the exit code."""
     settings = request.settings
     config = read_config_files(request.config_files, settings.config_map)
-    check_profiles(settings)
+    check_profiles(settings, settings.modules_dirs)
     if request.once and not discover(settings).modules and not settings.global_hooks_dir.is_dir():
         places = ":".join(map(str, settings.modules_dirs))
         raise OperatorError(f"there are no modules in {places}; `addon-operator module create NAME` makes one")

@@ -17,7 +17,7 @@ from addon_operator.authoring.dev.controlplane import ControlPlane, free_port
 from addon_operator.authoring.dev.installed import refuse_installed_operator
 from addon_operator.authoring.dev.node import SimulatedNode
 from addon_operator.errors import OperatorError
-from addon_operator.install.manifests import CRD_FILE
+from addon_operator.install.manifests import CRD_FILES
 from addon_operator.offline.config_files import ConfigFiles
 from addon_operator.settings import OPTIONS, Settings, user_cache
 
@@ -92,16 +92,16 @@ class Workspace:
             self._plane.write_kubeconfig(self._plane.kubeconfig, self._plane.token, namespace=namespace)
             if with_node:
                 self._node = self._stack.enter_context(SimulatedNode(self._plane.kubeconfig, self.home / "node.log"))
-        crd = ("--filename", str(CRD_FILE))
+        crds = [f"--filename={file}" for file in CRD_FILES]
         apply = ("apply", "--server-side", "--field-manager=addon-operator-dev", "--validate=false")
         # A CRD that is there belongs to an installed operator, perhaps of another version.
-        if self._plane or not self._kubectl("get", *crd, "--ignore-not-found", "--output=name"):
-            self._kubectl(*apply, *crd)
-        self._kubectl("wait", *crd, "--for=jsonpath={.status.acceptedNames.kind}=ModuleConfig")
+        if missing := [c for c in crds if self._plane or not self._kubectl("get", c, "--ignore-not-found", "-o=name")]:
+            self._kubectl(*apply, *missing)
+        self._kubectl("wait", *crds, "--for=jsonpath={.status.acceptedNames.kind}")
         manifests = [{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}]
         manifests += config.manifests(namespace, self.settings.config_map)
         if config.module_configs:
-            self._kubectl("wait", *crd, "--for=condition=Established")
+            self._kubectl("wait", *crds, "--for=condition=Established")
         self._kubectl(*apply, "--force-conflicts", "--filename=-", stdin="\n".join(map(json.dumps, manifests)))
 
     def _kubectl(self, *arguments: str, stdin: str = "") -> str:

@@ -44,7 +44,7 @@ class Report:
 async def lint(settings: Settings, names: Sequence[str] = (), config_files: Sequence[Path] = ()) -> Report:
     """The named modules; or else all of them, the files that they share, and the global hooks."""
     settings = replace(settings, hook_timeout=min(settings.hook_timeout or _CONFIG_SECONDS, _CONFIG_SECONDS))
-    check_profiles(settings)
+    check_profiles(settings, settings.modules_dirs)
     catalog, findings = _read(settings)
     sources = read_config_files(config_files, settings.config_map).sources
     chosen = [catalog.find(name) for name in dict.fromkeys(names)] or list(catalog.modules)

@@ -70,7 +70,7 @@ class Lanes:
                 self.causes[name] = cause
             if state.due is None:
                 state.due = ALONE
-            state.retry_at, state.asked = 0, state.succeeded > 0 and state.enabled
+            state.retry_at, state.asked, state.must_run = 0, state.succeeded > 0 and state.enabled, True
             self.poke()
 
     def set_enablement(self, state: ModuleState, enablement: Enablement) -> None:
@@ -86,6 +86,7 @@ class Lanes:
             and enablement.state is EnabledState.DISABLED
             and enablement.by_script
         )
+        state.must_run = True
         if not confirmed:
             state.due, state.tried, state.succeeded, state.asked = self.converge, 0, 0, False
         if not (state.failures and enablement.state in UNDECIDED):
@@ -98,6 +99,7 @@ class Lanes:
 
     def start_over(self, state: ModuleState) -> None:
         """The module has other files now. A helm that is at work on its release may finish."""
+        state.must_run = True
         state.runner.dismiss()
         state.runner.values_changed()
         if state.step is not Step.DELETE and not state.runner.writing:

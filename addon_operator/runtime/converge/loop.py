@@ -16,7 +16,7 @@ from addon_operator.runtime.converge.enabled_scripts import Scripts
 from addon_operator.runtime.converge.enabled_set import EnabledSet
 from addon_operator.runtime.converge.lanes import Lanes
 from addon_operator.runtime.converge.steps import ModuleState, Step, StepRunner, retry_delay
-from addon_operator.runtime.telemetry.causes import STARTUP, Cause
+from addon_operator.runtime.telemetry.causes import RELOAD, STARTUP, Cause
 
 QUICK_REPEATS = 8  # how often one hook may cause more work in a row before it is made to wait
 
@@ -68,6 +68,8 @@ class Converger:
 
     def converge(self, cause: Cause, *, from_the_start: bool = False, awaited: bool = False) -> None:
         request = self.agenda.request = self.agenda.request or Request(cause if self.ready else self.cause)
+        for state in self.modules.values() if cause.type != RELOAD else ():
+            state.must_run = True
         request.from_the_start |= from_the_start
         request.awaited |= awaited or from_the_start
         if from_the_start:
@@ -249,7 +251,7 @@ class Converger:
             await self._ask(state)
             return
         try:
-            await state.runner.perform(step, cause)
+            await (self._run(state, cause) if step is Step.RUN else state.runner.perform(step, cause))
         finally:
             # A first run makes a release, and so a module whose flag has vanished meanwhile is held, not removed.
             was_weighed_too_early = not state.enabled or self.agenda.activity is Activity.DECIDING
@@ -257,6 +259,15 @@ class Converger:
                 self.decide_again(cause, from_the_start=False)
         if step is Step.DELETE and state.module.definition.exclusive_group:  # another member may be waiting for this
             self.decide_again(cause, from_the_start=False)
+
+    async def _run(self, state: ModuleState, cause: Cause) -> None:
+        must_run, state.must_run = state.must_run, False
+        try:
+            if must_run or cause.type != RELOAD or not await state.runner.is_up_to_date():
+                await state.runner.perform(Step.RUN, cause)
+        except BaseException:
+            state.must_run = True
+            raise
 
     async def _ask(self, state: ModuleState) -> None:
         said = await self._scripts.ask_again(state.module)
@@ -270,4 +281,4 @@ class Converger:
 
 
 def _digest(module: Module) -> str:
-    return module.revision.digest if module.revision else ""
+    return module.revision.digest if module.revision and not module.gone else ""

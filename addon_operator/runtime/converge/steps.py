@@ -41,6 +41,9 @@ class StepRunner(Protocol):
     def writing(self) -> bool:
         """Stopping its step now would leave its release half done."""
 
+    async def is_up_to_date(self) -> bool:
+        """Its chart, its static values and the shared values are as they were in its last run."""
+
     async def perform(self, step: Step, cause: Cause) -> None: ...
 
     def values_changed(self) -> None: ...
@@ -58,6 +61,7 @@ class ModuleState:
     prepared: bool = False
     due: int | None = None
     asked: bool = False  # it has run before, and may run again ahead of the converge that it is due in
+    must_run: bool = True  # even in a converge that only a reload has caused
     tried: int = 0
     succeeded: int = 0
     step: Step | None = None  # in progress

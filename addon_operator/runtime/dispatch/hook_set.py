@@ -85,6 +85,14 @@ class HookSet:
             hook.program = hook.program.moved(self._root, root)
         self._revision, self._root = revision, root
 
+    @property
+    def root(self) -> Path:
+        return self._root
+
+    @property
+    def has_no_files(self) -> bool:
+        return bool(self._revision and self._revision.why_absent)
+
     def is_of(self, revision: Revision | None) -> bool:
         return (revision and revision.digest) == (self._revision and self._revision.digest)
 
@@ -119,6 +127,8 @@ class HookSet:
         async with self._loading:
             if self._loaded:
                 return
+            if self._revision:
+                self._revision.check()
             with self._dispatch.timeline.span(self.module, "hook", "--config"):
                 loaded = await self._dispatch.loader.load(self._root, self.module)
             if loaded.hooks:

@@ -2,9 +2,11 @@
 
 import resource
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from addon_operator import logs
@@ -62,8 +64,17 @@ class HookRunner:
         self, executor: Executor, values: ValuesStore, writer: OutputWriter, metrics: Metrics, timeline: Timeline
     ) -> None:
         self.changed: Callable[[Call, Changed], None] = lambda call, changed: None
+        self.paths_in_use: list[Path] = []  # so that the files of an old revision stay until they are done
         self._executor, self._values, self._writer = executor, values, writer
         self._metrics, self._timeline = metrics, timeline
+
+    @contextmanager
+    def using(self, path: Path) -> Iterator[None]:
+        self.paths_in_use.append(path)
+        try:
+            yield
+        finally:
+            self.paths_in_use.remove(path)
 
     async def run(self, call: Call) -> Outcome:
         hook, first, metrics = call.hook, call.contexts[0], self._metrics
@@ -72,7 +83,7 @@ class HookRunner:
         counted = not hook.module or isinstance(first.binding, Schedule | Kubernetes)
         for result in ("success", "errors", "allowed_errors") if counted else ():
             metrics.count(f"{prefix}_{result}_total", *labels, by=0)  # increase() misses a series that starts at 1
-        with logs.fields(_log_fields(call)):
+        with logs.fields(_log_fields(call)), self.using(hook.path):
             log.debug("Hook starts", **{"task.flow": "start"})
             try:
                 with metrics.timed(f"{prefix}_run_seconds", *labels):
@@ -112,7 +123,7 @@ class HookRunner:
         assert module.script
         with logs.fields({"module": module.name, "hook": "enabled", "binding": "enabled", "path": str(module.script)}):
             try:
-                with self._timeline.span(module.name, "hook", "enabled"):
+                with self._timeline.span(module.name, "hook", "enabled"), self.using(module.script):
                     answer = await self._executor.run_enabled_script(module.script, *files)
             except (OperatorError, OSError) as error:
                 self._metrics.count("modules_discover_errors_total")

@@ -66,6 +66,8 @@ class ShippedCrds:
         self, module: Module, inputs: Inputs | None, known: Collection[bytes]
     ) -> tuple[list[Shipped], set[bytes]]:
         """What the files hold whose digests are not known, and their digests."""
+        if module.revision and module.source:
+            await asyncio.to_thread(module.revision.check)
         if not (module.path / "crds").exists() and not (inputs and has_crds(inputs.chart)):
             return [], set()
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from addon_operator.helm.release.gate import missing_confirmation
 from addon_operator.helm.release.records import CONFIRM_DISABLING
 from addon_operator.hooks.fingerprint import SCRIPT, SCRIPT_INPUT, SCRIPT_SAID, of_input, of_script
-from addon_operator.modules.catalog import Module
+from addon_operator.modules.catalog import Catalog, Module
 from addon_operator.modules.enabling import UNDECIDED, Candidate, Enablement, before_script, when_gone
 from addon_operator.runtime.config_sync import ConfigSync
 from addon_operator.runtime.converge.steps import ModuleState
@@ -20,7 +20,7 @@ class Enabling:
         self, settings: Settings, config: ConfigSync, values: ValuesStore, inventory: Inventory, saver: Saver
     ) -> None:
         self.kubernetes = ""  # the cluster's version
-        self.purge_blocker = ""
+        self.catalog = Catalog()
         self._settings, self._config, self._values = settings, config, values
         self._inventory, self._saver = inventory, saver
 
@@ -34,11 +34,11 @@ class Enabling:
             installed=(bool(releases) or saved.installed) and not saved.removing,
             memory=saved.memory,
             paused=saved.pause is not None,
+            last_source=saved.source,
         )
         if not module.gone:
             return before_script(candidate, earlier, self._settings.extenders, self.kubernetes)
-        is_ignored = module.release_name == self._settings.helm_ignore_release
-        return when_gone(candidate, "--helm-ignore-release names it" if is_ignored else self.purge_blocker)
+        return when_gone(candidate, self.catalog, self._settings.helm_ignore_release)
 
     def in_maintenance(self, module: Module) -> bool:
         """By config values, or by `module pause`."""
@@ -52,8 +52,10 @@ class Enabling:
     def remember(self, state: ModuleState) -> None:
         """Only of a module that has run, since what is remembered has it removed one day."""
         memory, saved = state.enablement.memory, self._saver[state.name]
-        if memory and state.present and (memory, False, state.module.key) != (saved.memory, saved.removing, saved.key):
-            self._saver.update(state.name, memory=memory, removing=False, key=state.module.key)
+        source = state.module.source.name if state.module.source else ""
+        now = {"memory": memory, "removing": False, "key": state.module.key, "source": source}
+        if memory and state.present and any(getattr(saved, field) != value for field, value in now.items()):
+            self._saver.update(state.name, **now)
 
     def remember_script(self, state: ModuleState) -> None:
         """Its last answer stands in a plan."""

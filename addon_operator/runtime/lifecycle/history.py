@@ -43,7 +43,13 @@ class History:
         number = release.latest.revision + 1 if release.latest else 1
         digests = _digests(new.made_from, known)
         entry = SavedRevision(
-            number, "", self._why(new, cause), _changed(new, digests, known), counts(new.change), digests
+            number,
+            "",
+            self._why(new, cause),
+            _changed(new, digests, known),
+            counts(new.change),
+            digests,
+            _source(new, known),
         )
         self._save(release, entry)
         try:
@@ -112,7 +118,8 @@ class History:
             of_helm = {"revision": record.revision, "time": record.created, "status": record.status}
             of_helm |= {"chart": str(chart), "description": logs.masked(description)}
             changed, objects = (entry.changed, entry.objects) if entry else ((), {})
-            return of_helm | {"cause": cause, "changed": list(changed), "objects": dict(objects)}
+            source = entry.source if entry else ""
+            return of_helm | {"cause": cause, "source": source, "changed": list(changed), "objects": dict(objects)}
 
         return await for_each(reversed(await records.history(release.key)), row)
 
@@ -133,6 +140,12 @@ def _digests(made_from: Inputs | Record, known: Sequence[SavedRevision]) -> Mapp
         patches = [(str(patch.target), patch.change) for patch in made_from.module.definition.patches]
         return {"chart": made_from.chart.digest[:16], "patches": hashlib.sha256(dumps(patches)).hexdigest()[:16]}
     return entry.digests if (entry := entry_of(made_from, known)) else {}
+
+
+def _source(new: NewRevision, known: Sequence[SavedRevision]) -> str:
+    if isinstance(new.made_from, Inputs):
+        return f"{source.name}@{source.revision}" if (source := new.made_from.module.source) else ""
+    return entry.source if (entry := entry_of(new.made_from, known)) else ""
 
 
 def _changed(new: NewRevision, digests: Mapping[str, str], known: Sequence[SavedRevision]) -> list[str]:

@@ -1,10 +1,11 @@
 """What it takes to run one module."""
 
 import asyncio
+import hashlib
 import time
 
 from addon_operator import logs
-from addon_operator.documents.jsonio import same
+from addon_operator.documents.jsonio import dumps, same
 from addon_operator.errors import OperatorError, describe
 from addon_operator.runtime.autoheal.healer import AutoHeal, Healer
 from addon_operator.runtime.converge.driver import ConvergeRequests
@@ -56,6 +57,7 @@ class ModuleRunner:
         self._dynamic.start_from_saved()
         self._reconciling: list[asyncio.Future[str]] = []  # each gets the error, or nothing
         self._restless = self._forgetting = False
+        self._ran_with = b""
 
     @property
     def has_started(self) -> bool:
@@ -77,6 +79,24 @@ class ModuleRunner:
         self.hooks.stop()
         self.hooks, self._restless = self._new_hooks(), False
 
+    def follow_files(self) -> None:
+        """After a load, which may have found the same files in another place."""
+        module = self.state.module
+        if self.hooks.is_of(module.revision):
+            self.hooks.follow(module.revision, module.path)
+        elif self.hooks.has_no_files:  # at once, so that a start can serve their webhooks
+            self.renew_hooks()
+
+    async def is_up_to_date(self) -> bool:
+        return self._ran_with == self._given() and await self.helm.has_same_chart()
+
+    def _given(self) -> bytes:
+        """A digest of the values that can change with no change in the module's own files."""
+        values = self._releasing.values
+        view = values.view(self.state.name)
+        given = view.global_values(values.enabled), view.public.values, self.state.module.section.static_values
+        return hashlib.sha256(dumps(given)).digest()
+
     def _heal(self) -> None:
         if self.crds.names:  # an object may have gone with its CRD
             self._converge.reapply_crds(self.state.name)
@@ -92,9 +112,13 @@ class ModuleRunner:
         self._answer(list(self._reconciling), "the module was stopped meanwhile")
 
     async def perform(self, step: Step, cause: Cause) -> None:
+        with self._dispatch.runner.using(self.state.module.path):
+            await self._perform(step, cause)
+
+    async def _perform(self, step: Step, cause: Cause) -> None:
         if step is Step.PREPARE:
             self.crds.names = None
-            if not self.helm.frozen:
+            if self.state.module.has_files and not self.helm.frozen:
                 await self.crds.apply(self.state.module)
             return
         asked_at = time.monotonic()
@@ -131,6 +155,10 @@ class ModuleRunner:
 
     async def _run(self, cause: Cause, *, forced: bool) -> None:
         name, values = self.state.name, self._releasing.values
+        self._ran_with = self._given()
+        if not self.state.module.has_files:  # its saved values stay in force meanwhile
+            self.health.follow()
+            return
         if self.hooks.dismissed or self._forgetting:  # reloaded, or enabled again before its removal was through
             self.renew_hooks()
             self._removal.hook_metrics.forget(name)

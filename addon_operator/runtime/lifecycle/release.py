@@ -63,6 +63,7 @@ class HelmStep:
         self._state, self._shared, self._healer = state, shared, healer
         self._releases, self._inventory = shared.releases, shared.inventory
         self._health, self._deadline = health, ("", 0.0)
+        self._chart_digest = ""  # in the last run
         self._turn = asyncio.Lock()  # a rollback waits for this alone, and not for the module's hooks
 
     @property
@@ -83,6 +84,14 @@ class HelmStep:
         secrets = values.secret_paths(view) if is_elsewhere else frozenset()
         return await self._releases.renderer.inputs(module, given, values.enabled, key, secrets)
 
+    async def has_same_chart(self) -> bool:
+        """It may depend on a chart that lies outside the module's directory."""
+        if not self._state.module.chart or self.frozen:
+            return True
+        with suppress(OperatorError, OSError):
+            return (await self._releases.renderer.chart(self._state.module)).digest == self._chart_digest
+        return False
+
     def writer(self, release: Release) -> Writer:
         return self._releases.writer(self._state.module, release, self._shared.crd_user, self.progress)
 
@@ -100,6 +109,7 @@ class HelmStep:
                 self.superseded.clear()
                 self._shared.values.sections[name].check_for_helm()
                 inputs = await self.inputs()
+                self._chart_digest = inputs.chart.digest
                 await crds.catch_up(inputs)
                 await self._leave_former_namespaces(release, inputs)
                 await self._mark_maintenance([release], only_end=True)

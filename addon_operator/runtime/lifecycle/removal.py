@@ -64,7 +64,7 @@ class Removal:
         await self.saver.save(name, removing=True, key=module.key)
         await self.inventory.release_of(name).refresh()
         releases = self.inventory.releases_of(name)
-        if not module.gone:  # one that is gone has no hooks to run
+        if module.has_files:
             self.values.restore(name, lambda setter: True)
             try:
                 await hooks.prepare_for(_DELETE_ORDERS)
@@ -78,7 +78,7 @@ class Removal:
                 log.info(f"Purging release {release.key}, which has no module")
             await helm.uninstall(release, Why.GONE if module.gone else Why.DISABLED, only_if_leaving)
         await hooks.run_in_order("afterDeleteHelm", cause)
-        if not module.gone:
+        if module.has_files and not module.gone:
             crds.names = None
             unwatched = [crd for crd in await crds.created_by_us(module) if not await self.is_watched(crd)]
             await remove_crds(helm.writer(self.inventory.release_of(name)), unwatched, only_if_leaving)

@@ -25,6 +25,7 @@ from addon_operator.runtime.operator import Operator
 from addon_operator.runtime.servers import parameters, queue_dumps
 from addon_operator.runtime.servers.modules import ModuleRoutes
 from addon_operator.runtime.servers.replies import body_of, is_on, reply
+from addon_operator.runtime.servers.sources import SourceRoutes
 from addon_operator.runtime.status.phases import status_of
 from addon_operator.runtime.status.snapshot import as_json
 from addon_operator.values.keys import GLOBAL
@@ -41,7 +42,7 @@ class Debug:
 
     def app(self) -> web.Application:
         app = web.Application(middlewares=[_errors_as_text], client_max_size=_LARGEST_REQUEST)
-        one = ModuleRoutes(self._operator)
+        one, source = ModuleRoutes(self._operator), SourceRoutes(self._operator)
         reading: dict[str, Handler] = {
             "/": self._alive,
             "/discovery": self._discovery,
@@ -72,6 +73,8 @@ class Debug:
             "/module/{name}/pause": self._guarded(one.pause),
             "/module/{name}/resume": self._guarded(one.resume),
             "/module/{name}/rollback": self._guarded(one.rollback),
+            "/source/{name}/sync": self._guarded(source.sync),
+            "/source/{name}/approve": self._guarded(source.approve),
             "/reload": self._reload,
         }
         app.add_routes([web.get(path, handler, allow_head=False) for path, handler in reading.items()])

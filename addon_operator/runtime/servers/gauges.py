@@ -23,6 +23,9 @@ def readings(operator: Operator) -> Iterator[Reading]:
     status = status_of(operator)
     for module in status.modules:
         yield from _of_module(module)
+    for source in status.sources:
+        yield Reading("source_ready", (source.name,), source.ready)
+        yield Reading("source_behind", (source.name,), bool(source.available))
     for name, count in Counter(kept.module for kept in status.kept).items():
         yield Reading("kept_objects", (name,), count)
     for hooks in operator.runners.hook_sets():

@@ -35,7 +35,9 @@ async def description_of(operator: Operator, runner: ModuleRunner) -> dict[str, 
     return as_json(status) | {
         "enabled": _why_enabled(runner),
         "release": str(release) if latest else None,
-        "source": str(state.module.origin),
+        "source": f"{source.title} at {source.revision}"
+        if (source := state.module.source)
+        else str(state.module.origin),
         "objects": await _objects(operator, runner, latest) if latest else [],
         "kept": [ref.title for module, ref in operator.kept.listed() if module == state.name],
         "failingHooks": [*map(logs.masked, runner.hooks.errors)],

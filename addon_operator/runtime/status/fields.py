@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from addon_operator import logs
 from addon_operator.documents.jsonio import Json
+from addon_operator.kube.conditions import condition_of
+from addon_operator.runtime.conditions import new_condition, one_line
 from addon_operator.runtime.status.snapshot import ModuleStatus
 
 STEADY_SECONDS = 2
 UNSTEADY_SECONDS = 30
-_LONGEST_MESSAGE = 1000
 _HEALTHY = {"Healthy": "True", "Unknown": "Unknown"}
 
 Shown = tuple[str, str]  # a health and its message
@@ -24,7 +24,7 @@ class SteadyHealth:
     _in_doubt: bool = False
 
     def to_show(self, status: ModuleStatus, old: Json, now: float) -> Shown:
-        current, condition = (status.health, _one_line(status.health_message)), _condition_in(old, "Healthy")
+        current, condition = (status.health, one_line(status.health_message)), condition_of({"status": old}, "Healthy")
         written = old.get("health", ""), condition.get("message", "")
         if self._latest is None:
             self._agreed_at = now
@@ -48,13 +48,7 @@ class SteadyHealth:
 
 
 def status_field(status: ModuleStatus, health: Shown, generation: int, old: Json) -> dict[str, Json]:
-    def condition(type: str, holds: str, reason: str, message: str) -> Json:
-        before = _condition_in(old, type)
-        since = (before.get("status") == holds and before.get("lastTransitionTime")) or logs.timestamp()
-        said = {"type": type, "status": holds, "reason": reason, "message": message}
-        return said | {"observedGeneration": generation, "lastTransitionTime": since}
-
-    refused, message = status.reason == "InvalidConfiguration", _one_line(status.message)
+    refused, message = status.reason == "InvalidConfiguration", one_line(status.message)
     ready = str(status.phase in ("Ready", "Paused") and not refused)
     return {
         "phase": status.phase,
@@ -65,16 +59,7 @@ def status_field(status: ModuleStatus, health: Shown, generation: int, old: Json
         "lastChange": status.last_change,
         "observedGeneration": generation,
         "conditions": [
-            condition("Ready", ready, status.reason if refused else status.phase, message),
-            condition("Healthy", _HEALTHY.get(health[0], "False"), *health),
+            new_condition(old, "Ready", ready, status.reason if refused else status.phase, message, generation),
+            new_condition(old, "Healthy", _HEALTHY.get(health[0], "False"), *health, generation),
         ],
     }
-
-
-def _condition_in(old: Json, type: str) -> Json:
-    return next((condition for condition in old.get("conditions") or () if condition.get("type") == type), {})
-
-
-def _one_line(text: str) -> str:
-    """`kubectl get` shows only the first line, and Helm's errors have their cause in the last."""
-    return " ".join(text.split())[:_LONGEST_MESSAGE]

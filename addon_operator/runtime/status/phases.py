@@ -14,7 +14,15 @@ from addon_operator.runtime.converge.steps import (
 )
 from addon_operator.runtime.lifecycle.module import ModuleRunner
 from addon_operator.runtime.operator import Operator
-from addon_operator.runtime.status.snapshot import GoneModule, KeptObject, ModuleStatus, OperatorStatus, Phase
+from addon_operator.runtime.sources.follower import Follower
+from addon_operator.runtime.status.snapshot import (
+    GoneModule,
+    KeptObject,
+    ModuleStatus,
+    OperatorStatus,
+    Phase,
+    SourceStatus,
+)
 from addon_operator.values.keys import GLOBAL
 
 _Said = tuple[Phase, str, str]  # with the reason and the message
@@ -35,6 +43,14 @@ def status_of(operator: Operator) -> OperatorStatus:
         tuple(module_status(operator, runner) for runner in runners if not runner.state.module.gone),
         tuple(gone),
         tuple(KeptObject(module, ref.kind, ref.namespace, ref.name) for module, ref in operator.kept.listed()),
+        tuple(source_status(follower) for _, follower in sorted(operator.followers.by_name.items())),
+    )
+
+
+def source_status(follower: Follower) -> SourceStatus:
+    approval, revision = follower.object["spec"].get("approval", "Auto"), follower.directory.revision
+    return SourceStatus(
+        follower.name, follower.is_ready, follower.reason, follower.message, approval, revision, follower.available
     )
 
 

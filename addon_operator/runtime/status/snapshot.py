@@ -45,6 +45,17 @@ class KeptObject:
 
 
 @dataclass(frozen=True)
+class SourceStatus:
+    name: str
+    ready: bool
+    reason: str
+    message: str
+    approval: str
+    revision: str  # the one in force
+    available: str  # a newer one that waits for approval, or was refused
+
+
+@dataclass(frozen=True)
 class OperatorStatus:
     ready: bool
     converging: bool
@@ -53,9 +64,10 @@ class OperatorStatus:
     modules: tuple[ModuleStatus, ...]
     gone: tuple[GoneModule, ...]
     kept: tuple[KeptObject, ...]
+    sources: tuple[SourceStatus, ...]
 
 
-def as_json(status: OperatorStatus | ModuleStatus) -> dict[str, Json]:
+def as_json(status: OperatorStatus | ModuleStatus | SourceStatus) -> dict[str, Json]:
     def plain(value: Any) -> Json:
         return value._asdict() if isinstance(value, Pause) else list(value) if isinstance(value, tuple) else value
 

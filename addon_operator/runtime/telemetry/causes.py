@@ -4,10 +4,10 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-STARTUP = "OperatorStartup"
+STARTUP, RELOAD = "OperatorStartup", "Reload"
 _TEXTS = {
     STARTUP: "the operator started",
-    "Reload": "the modules' files changed",
+    RELOAD: "the modules' files changed",
     "KubeConfigChanged": "config values changed",
     "GlobalValuesChanged": "a hook changed global or public values",
     "EnabledScript": "an enabled script changed its answer",

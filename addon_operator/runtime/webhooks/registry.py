@@ -82,6 +82,10 @@ class Webhooks:
     def _served(self) -> list[HookSet]:
         return [entry.hooks for entry in self._entries.values() if entry.hooks]
 
+    def roots(self) -> list[Path]:
+        """Those of a changed module are served from its old files, until its new hooks are registered."""
+        return [hooks.root for hooks in self._served()]
+
     async def _inherit(self, hooks: HookSet) -> None:
         try:
             await hooks.load()

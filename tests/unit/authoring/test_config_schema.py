@@ -9,7 +9,10 @@ SCHEMA = """
 type: object
 required: [password]
 definitions:
-  route: {type: object, required: [path], properties: {path: {type: string}, routes: {items: {$ref: "#/definitions/route"}}}}
+  route:
+    type: object
+    required: [path]
+    properties: {path: {type: string}, routes: {items: {$ref: "#/definitions/route"}}}
 properties:
   password: {type: string}
   size: {type: integer, minimum: 0, exclusiveMinimum: true, description: In megabytes.}

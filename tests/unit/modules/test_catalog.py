@@ -60,8 +60,8 @@ def test_static_values_and_flags_across_directories(scan):
     app, late = catalog.modules
     assert catalog.global_section.values == {"a": 1, "b": 2}
     assert (app.order, app.section.values) == (10, {"a": 1, "b": 2})
-    assert (app.common_flags, app.own_flag) == ((True, False), True)
-    assert (late.section.values, late.common_flags, late.own_flag) == ({}, (True, None), None)
+    assert (tuple(app.common_flags.values()), app.own_flag) == ((True, False), True)
+    assert (late.section.values, tuple(late.common_flags.values()), late.own_flag) == ({}, (True, None), None)
     assert "005-app" in str(catalog.warnings[0]) and catalog.purge_blocker is None
 
 
@@ -163,13 +163,13 @@ def test_taking_another_modules_name_blocks_the_purge(scan):
 def test_names_that_end_like_a_flag(scan):
     values = "{ssoEnabled: {a: 1}, ssoEnabledEnabled: true, dbMaintenance: {b: 2}}"
     catalog = scan({"sso-enabled/": "", "db-maintenance/": "", "values.yaml": values})
-    assert [(m.section.values, m.common_flags, m.problems) for m in catalog.modules] == [
+    assert [(m.section.values, tuple(m.common_flags.values()), m.problems) for m in catalog.modules] == [
         ({"b": 2}, (None,), ()),
         ({"a": 1}, (True,), ()),
     ]
     catalog = scan({"sso/": "", "db/": "", "values.yaml": "ssoEnabled: true"})
     assert [module.name for module in catalog.modules if module.problems] == ["db-maintenance", "sso-enabled"]
-    assert catalog.find("sso").common_flags == (True,)
+    assert tuple(catalog.find("sso").common_flags.values()) == (True,)
 
 
 def test_a_subcharts_key_is_no_misspelling(scan):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from addon_operator.documents.paths import ABSENT
+from addon_operator.modules.catalog import Catalog
 from addon_operator.modules.enabling import Candidate, EnabledState, before_script, when_gone
 from addon_operator.modules.flags import Memory
 from addon_operator.values.config_layers import SectionConfig
@@ -21,6 +22,7 @@ def story(*moments, installed=True):
     memory = Memory()
     for said in moments:
         common = (said.get("common"), *([said["profile"]] if "profile" in said else []))
+        common = {f"modules directory {number}": flag for number, flag in enumerate(common, 1)}
         app = replace(module("app", own_flag=said.get("own")), common_flags=common)
         hook = next((Result(said[name], name, Setter(hook=name)) for name in said if "hook" in name), None)
         config = SectionConfig(flags={source: said[name] for name, source in CONFIG.items() if name in said})
@@ -96,6 +98,7 @@ def test_the_message_says_what_fell_silent_and_where_a_flag_would_count():
 )
 def test_when_a_release_with_no_module_is_purged(configured, was_held, obstacle, stays_because):
     memory = Memory(CONFIG_MAP, () if was_held else None)
-    found = when_gone(Candidate(module("app", gone=True), configured, installed=True, memory=memory), obstacle)
+    candidate = Candidate(module("app", gone=True), configured, installed=True, memory=memory)
+    found = when_gone(candidate, Catalog(purge_blocker=obstacle), "")
     assert found.state is (EnabledState.DISABLED_KEEP_RELEASE if stays_because else EnabledState.DISABLED)
     assert found.reason.startswith(stays_because)

@@ -83,7 +83,7 @@ class UnrulyWorld(World):
     def last_word(self, name):
         """The strongest source that says anything, and what it says."""
         by_hook = self.dynamic[name].value if name in self.dynamic else None
-        opinions = enumerate((self.files[name].common_flags[0], by_hook, self.flags.get(name)))
+        opinions = enumerate((self.files[name].common_flags["modules directory 1"], by_hook, self.flags.get(name)))
         return max(((rank, flag) for rank, flag in opinions if isinstance(flag, bool)), default=(-1, None))
 
     def is_held(self, name):
@@ -255,7 +255,7 @@ class UnrulyWorld(World):
             change(*arguments)
 
     def set_static_flag(self, name, flag):
-        self.files[name] = replace(self.files[name], common_flags=(flag,))
+        self.files[name] = replace(self.files[name], common_flags={"modules directory 1": flag})
         self.reload()
 
     def mend_requirements(self):

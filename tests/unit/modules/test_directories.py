@@ -6,8 +6,8 @@ import pytest
 
 from addon_operator.errors import InvalidInput, OperatorError
 from addon_operator.modules import sources
+from addon_operator.modules.directories import Directories
 from addon_operator.modules.revisions import digest_of
-from addon_operator.modules.sources import Directories
 from addon_operator.settings import Settings
 
 

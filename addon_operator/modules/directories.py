@@ -1,11 +1,13 @@
-"""Where modules' files come from. The one source so far is the list of modules directories."""
+"""Reads the modules directories for a running operator, and notices when a link swaps one."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from addon_operator.modules.catalog import Catalog, discover
+from addon_operator.modules.catalog import Catalog, Module, discover
 from addon_operator.modules.revisions import Revision, target_of
+from addon_operator.modules.source_directory import SourceDirectory
 from addon_operator.settings import Settings
 
 
@@ -17,14 +19,14 @@ class Directories:
         self._seen = self._links()
         self._linked: list[Revision] = []
 
-    def read(self) -> Catalog:
+    def read(self, sources: Sequence[SourceDirectory] = ()) -> Catalog:
         """All of one moment: if a link is swapped meanwhile, it reads again. Raises as `discover` does."""
         while True:
             self._seen = self._links()
             self._linked = [Revision(folder, target_of(folder), "") for folder in self._linked_folders()]
             try:
-                catalog = discover(self._settings)
-                modules = tuple(replace(module, revision=Revision.of(module.origin)) for module in catalog.modules)
+                catalog = discover(self._settings, sources)
+                modules = tuple(replace(module, revision=_revision_of(module)) for module in catalog.modules)
             except Exception:
                 if not self.is_swapped():
                     raise
@@ -44,3 +46,9 @@ class Directories:
     def _linked_folders(self) -> list[Path]:
         folders = [path for parent in self._settings.modules_dirs if parent.is_dir() for path in parent.iterdir()]
         return [folder for folder in folders if os.path.islink(folder) or os.path.islink(folder / "..data")]
+
+
+def _revision_of(module: Module) -> Revision:
+    if module.source and not module.has_files:
+        return Revision.absent(f"{module.source.title} has not been fetched")
+    return Revision.of(module.origin, is_temporary=module.source is not None)

@@ -1,0 +1,86 @@
+"""`addon-operator source`."""
+
+import json
+from typing import Any
+from urllib.parse import quote
+
+import click
+
+from addon_operator.cli.client import operator, operator_options, output_option, show
+
+
+@click.group()
+def source() -> None:
+    """See, fetch and approve the revisions of ModuleSources.
+
+    \b
+    Example:
+      addon-operator source list --kube-context prod
+    """
+
+
+@source.command("list")
+@output_option("text", "json")
+@operator_options
+def list_sources(output: str, debug_socket: str | None) -> None:
+    """List the sources, with the revision in force and the one that waits.
+
+    \b
+    Example:
+      addon-operator source list
+    """
+    from addon_operator.authoring.tables import sources_text
+
+    sources = operator(debug_socket).json("/status.json")["sources"]
+    show(json.dumps(sources) if output == "json" else sources_text(sources) or "There are no ModuleSources.")
+
+
+@source.command()
+@click.argument("name")
+@operator_options
+def sync(name: str, debug_socket: str | None) -> None:
+    """Look for a new revision now. It exits 1 if the source fails.
+
+    \b
+    Example:
+      addon-operator source sync platform
+    """
+    _report(json.loads(operator(debug_socket, timeout=None).post(_route(name, "sync"))))
+
+
+@source.command()
+@click.argument("name")
+@click.option("--yes", is_flag=True, help="Do not ask.")
+@operator_options
+def approve(name: str, yes: bool, debug_socket: str | None) -> None:
+    """Show the plan of the revision that waits, and let it in if you agree.
+
+    \b
+    Example:
+      addon-operator source approve platform --kube-context prod
+    """
+    from addon_operator.cli.plan import print_plan
+
+    remote = operator(debug_socket, timeout=None, stdin=None)
+    status = json.loads(remote.post(_route(name, "sync")))
+    if status["approval"] != "Manual":
+        raise click.ClickException(f"ModuleSource {name} needs no approval, as it does not have `approval: Manual`")
+    if revision := status["available"]:
+        print_plan((), status["planFlags"], (), show_secrets=False, proposed={name: revision})
+        if not yes and not click.confirm(f"\nApprove revision {revision} of {name}?"):
+            raise click.ClickException("nothing was approved")
+        status = json.loads(remote.post(_route(name, "approve"), json.dumps({"revision": revision}).encode()))
+    _report(status)
+
+
+def _route(name: str, leaf: str) -> str:
+    return f"/source/{quote(name, safe='')}/{leaf}"
+
+
+def _report(status: dict[str, Any]) -> None:
+    from addon_operator.authoring.tables import printable
+
+    text = printable(f"ModuleSource {status['name']}: {status['message']}")
+    if status["reason"] not in ("Ready", "AwaitingApproval"):
+        raise click.ClickException(text)
+    show(text)

@@ -1,0 +1,1 @@
+"""Follows the ModuleSources, and hands their revisions to the loader."""
