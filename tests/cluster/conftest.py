@@ -10,7 +10,7 @@ from tests.cluster.namespace import IMAGE, Namespace, attempt, eventually, run
 from tests.cluster.widgets import admitted_by
 
 MODULES = Path(__file__).with_name("modules")
-CRDS = ("crd/moduleconfigs.addon-operator.io", "crd/widgets.example.com")
+CRDS = ("crd/moduleconfigs.addon-operator.io", "crd/modulesources.addon-operator.io", "crd/widgets.example.com")
 
 
 @pytest.fixture(scope="session", autouse=True)

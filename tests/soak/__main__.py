@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.harness import Operator, Proxy, Tree
+from tests.harness.following import module_sources_served
+from tests.harness.remotes import GitServer
 from tests.soak import modules, usage
 from tests.soak.audit import Audit
 from tests.soak.audit_log import AuditedCluster
@@ -27,8 +29,8 @@ def noting(audit):
         time.sleep(5)
 
 
-def soak(op, proxy, audit, options, memory_file):
-    disturbances = Disturbances(op, proxy, audit, options.seed)
+def soak(op, proxy, repo, audit, options, memory_file):
+    disturbances = Disturbances(op, proxy, repo, audit, options.seed)
     disturbances.begin()
     usage.record_memory(op, memory_file)
     assert audit.settle(), "the first start failed"
@@ -96,13 +98,15 @@ def main():
         tempfile.TemporaryDirectory(prefix="soak-") as home,
         AuditedCluster(Path(home, "cluster")) as cluster,
         Proxy(cluster) as proxy,
+        module_sources_served(cluster),
+        GitServer(Path(home, "git")) as repo,
         Operator(cluster, Tree(Path(home))) as op,
     ):
         op.env["KUBECONFIG"] = str(proxy.kubeconfig)
         audit = Audit(op, modules.initial())
         try:
             with noting(audit):
-                soak(op, proxy, audit, options, log.with_suffix(".csv"))
+                soak(op, proxy, repo, audit, options, log.with_suffix(".csv"))
         finally:
             log.write_text(op.log())
             print(f"The operator's log is in {log}")

@@ -8,12 +8,14 @@ from contextlib import contextmanager
 import yaml
 
 from tests.harness import dump
+from tests.harness.following import ModuleSource
 from tests.soak import modules
 
 
 class Disturbances:
-    def __init__(self, op, proxy, audit, seed):
+    def __init__(self, op, proxy, repo, audit, seed):
         self.op, self.proxy, self.modules, self.audit = op, proxy, audit.modules, audit
+        self.repo, self.source = repo, ModuleSource(op, repo, interval="5s")
         self.done = Counter()
         self._random = random.Random(seed)
         self.may_restart = True
@@ -27,7 +29,7 @@ class Disturbances:
             self._store(module)
         for section in ("global", "modules"):
             self.change_token(section)
-        modules.write(self.op, self.modules)
+        modules.write(self.op, self.repo, self.modules)
         self.op.start(wait=False)
 
     def one(self):
@@ -50,11 +52,15 @@ class Disturbances:
             (self.delete_released_object, 4, 1),
             (self.api_fault, 12, 0),
             (self.watch_fault, 8, 0.2),
+            (self.commit, 6, 2),
+            (self.toggle_git_server, 3, 0),
+            (self.delete_module_source, 0.7, 0),
+            (self.lose_git_server_at_start, 1 * kills, 0),
             (self.restart_api_server, 0.4, 10),
             (self.kill, 5 * kills, 6),
             (self.terminate, 2 * kills, 6),
             *((action, 2 * kills, 6) for action in (self.rename, self.move, self.split, self.move_crd)),
-            (self.lose_source_at_start, 1 * kills, 0),
+            (self.lose_config_at_start, 1 * kills, 0),
             (self.restart, 3 * kills, 0),
         ]
         ((action, _, rest),) = self._random.choices(choices, [weight for _, weight, _ in choices])
@@ -64,7 +70,8 @@ class Disturbances:
     def the_rest(self):
         """So that a short run leaves out none of the ways to lose data."""
         ways = [self.drop_data, self.hand_over, self.rename, self.move, self.split, self.move_crd]
-        ways += [self.lose_flags, self.empty_config_map, self.lose_source_at_start, self.restart]
+        ways += [self.lose_flags, self.empty_config_map, self.lose_config_at_start, self.restart]
+        ways += [self.commit, self.delete_module_source, self.lose_git_server_at_start]
         return [action for action in ways if not self.done[action.__name__]]
 
     def do(self, action):
@@ -86,6 +93,7 @@ class Disturbances:
         """End the faults, and mend what was broken on purpose."""
         self._faults.clear()
         self.proxy.clear()
+        self.repo.relay.clear()
         for module in self.modules:
             if module.settings["broken"] or (enable_all and not module.runs):
                 module.enabled |= enable_all
@@ -193,6 +201,20 @@ class Disturbances:
         time.sleep(self._random.uniform(0, 3))
         self._store(module)
 
+    def commit(self):
+        """One module's files change, or the revision is faulty and mended a moment later."""
+        folder = self._random.choice(sorted(self.repo.tree.modules.glob("*/")))
+        if self._random.random() < 0.3:
+            self.repo.tree.write("modules/values.yaml", "global: [")
+            self.repo.commit()
+            self.rest(6)
+            self.repo.tree.common()
+        self.repo.tree.write(folder / "hooks/notes.txt", str(self._random.random()))
+        self.repo.commit(amend=self._random.random() < 0.3)
+
+    def toggle_git_server(self):
+        self.repo.relay.away ^= True
+
     # New images
 
     @contextmanager
@@ -200,9 +222,10 @@ class Disturbances:
         """Yields a module to change, one with data if there is any."""
         self._stir()
         self._end()
-        has_data = [module for module in self.modules if module.settings["data"] or module.crds]
-        yield self._random.choice(has_data or self.modules)
-        modules.write(self.op, self.modules)
+        in_image = [module for module in self.modules if not module.from_git]
+        has_data = [module for module in in_image if module.settings["data"] or module.crds]
+        yield self._random.choice(has_data or in_image)
+        modules.write(self.op, self.repo, self.modules)
         self.op.start(wait=False)
 
     def _forget(self, module):
@@ -274,24 +297,43 @@ class Disturbances:
         self._hold([module.name for module in self.modules if module.runs])
 
     def _hold(self, names, keys=None):
+        with self._untouched("a vanished flag", names):
+            data = self.op.configmap("addon-operator")["data"]
+            self.op.configure(**dict.fromkeys(keys or data))
+            self._see_held(names)
+        self.op.configure(**data)
+
+    def delete_module_source(self):
+        with self._untouched("a deleted ModuleSource"):
+            self.source.delete()
+            self._see_held([module.name for module in self.modules if module.runs and module.from_git])
+            self.source.create()
+            self.audit.settle()
+
+    def lose_git_server_at_start(self):
+        with self._untouched("a git server that was away"):
+            self._end()
+            self.repo.relay.away = True
+            self.op.start(wait=False)
+            self._see_held([module.name for module in self.modules if module.runs and module.from_git])
+            self.repo.relay.clear()
+            self.audit.settle()
+
+    def _see_held(self, names):
         def differences():
             phases = self.op.phases()
             yield from (f"{name} is {phases.get(name)}" for name in names if phases.get(name) != "Paused")
             yield from self.audit.business()
 
-        with self._untouched("a vanished flag", names):
-            data = self.op.configmap("addon-operator")["data"]
-            self.op.configure(**dict.fromkeys(keys or data))
-            self.audit.wait("modules were not held", differences)
-            if self.may_restart and self._random.random() < 0.5:
-                self._end()
-                self.op.start(wait=False)
-                self.audit.wait("modules were not held after a restart", differences)
-            time.sleep(3)
-        self.op.configure(**data)
+        self.audit.wait("modules were not held", differences)
+        if self.may_restart and self._random.random() < 0.5:
+            self._end()
+            self.op.start(wait=False)
+            self.audit.wait("modules were not held after a restart", differences)
+        time.sleep(3)
 
-    def lose_source_at_start(self):
-        with self._untouched("a missing source"):
+    def lose_config_at_start(self):
+        with self._untouched("missing config values"):
             self._end()
             collection = self._random.choice([self.op.configmaps, self.op.secrets])
             source = self.op.cluster.get(f"{collection}/addon-operator")

@@ -90,6 +90,10 @@ class Module:
         return self.number in (4, 5)
 
     @property
+    def from_git(self):
+        return self.number in (5, 6, 10, 11)
+
+    @property
     def runs(self):
         return self.enabled and self.settings["wanted"]
 
@@ -114,10 +118,12 @@ def _token_hooks(tree, folder, key, section):
     tree.hook(folder, "token", body, schedule=[{"crontab": "*/10 * * * * *"}])
 
 
-def write(op, modules):
-    """All files anew, as in a new image. Only the ConfigMap enables a module."""
+def write(op, repo, modules):
+    """All files anew, as in a new image and a new commit. Only the ConfigMap enables a module."""
     tree = op.tree
     shutil.rmtree(tree.modules)
+    for folder in repo.tree.modules.glob("*/"):
+        shutil.rmtree(folder)
     tree.common()
     tree.hook(None, "around", beforeAll=1, afterAll=1)
     _token_hooks(tree, None, "global", "global")
@@ -144,3 +150,6 @@ def write(op, modules):
             binding = op.watch(f"w{number}", jqFilter="{(.metadata.name): .data.content}", group="all", **place)
             seen = patch_from_context(f"/{name}/seen", f"[.snapshots.w{number}[].filterResult] | add // {{}}")
             tree.hook(folder, "watch", seen, kubernetes=[binding])
+        if module.from_git:
+            folder.rename(repo.tree.modules / folder.name)
+    repo.commit()

@@ -1,0 +1,222 @@
+"""An operator that follows a real git server or registry."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.harness import add, cli, holds, patch_values, until
+from tests.harness.following import ModuleSource, module_sources_served
+from tests.harness.observing import dumped, is_idle, metric
+from tests.harness.releasing import module, reaches
+from tests.harness.remotes import PASSWORD, GitServer, Registry
+
+
+@pytest.fixture(autouse=True)
+def served(cluster):
+    with module_sources_served(cluster):
+        yield
+
+
+@pytest.fixture
+def repo(tmp_path):
+    with GitServer(tmp_path / "git", "http") as server:
+        yield server
+
+
+def app(server, version):
+    return server.tree.module("010-app", {"version": version})
+
+
+def on_disk(op):
+    return list(op.scratch.glob("tmp/*/platform-*/*"))
+
+
+def planned(op, *flags):
+    plan = json.loads(op.ask("plan", "-o", "json", *flags))
+    return {one["name"]: one["action"] for one in plan["modules"]}
+
+
+def test_a_revision_runs_what_it_changed_and_removes_what_it_lacks(op, repo):
+    app(repo, 1)
+    repo.tree.hook(repo.tree.module("020-other"), "other.sh", onStartup=1, afterHelm=1, kubernetes=[op.watch()])
+    old = repo.tree.module("030-old")
+    repo.tree.hook(old, "bye.sh", beforeDeleteHelm=1, afterDeleteHelm=1)
+    repo.commit()
+    source = ModuleSource(op, repo)
+    op.start()
+    assert op.value("app", "app.version") == 1 and source.status()["modules"] == ["app", "old", "other"]
+    runs = len(repo.tree.runs("other.sh"))
+
+    app(repo, 2)
+    source.reaches(second := repo.commit())
+    op.becomes("app", "app.version", 2)
+    until(lambda: is_idle(op) and len(on_disk(op)) == 1, "the first revision is cleared")
+    assert len(repo.tree.runs("other.sh")) == runs
+    latest = dumped(op, "/module/app/history.json")["revisions"][0]
+    assert latest["source"] == f"platform@{second}" and latest["cause"].startswith("ModuleSource platform changed")
+    op.put("one", {"watch": "maps"})
+    until(lambda: repo.tree.contexts("other.sh", watchEvent="Added"), "its watch goes on, from the new files")
+
+    repo.tree.common(other={"from": "the common file"})
+    repo.commit()
+    op.becomes("other", "other.from", "the common file")
+
+    shutil.rmtree(old)
+    repo.commit()
+    until(lambda: len(repo.tree.runs("bye.sh")) == 2 and len(on_disk(op)) == 1, "its delete hooks have run")
+    assert not op.revisions("old") and len(op.revisions("app")) == 2
+    assert PASSWORD not in op.log()
+
+
+def test_a_faulty_revision_is_named_and_not_used(op, repo):
+    folder = app(repo, 1)
+    good = repo.commit()
+    source = ModuleSource(op, repo)
+    op.start()
+    app(repo, 2)
+    repo.tree.write(folder / "module.yaml", "requirements: {modules: {absent: '*'}}")
+    bad = repo.commit()
+    source.says("InvalidContent", f"revision {bad}: modules/010-app/module.yaml:1: requirements.modules.absent")
+    assert (source.status()["revision"], source.status()["available"]) == (good, bad)
+    assert (metric(op, "source_ready"), metric(op, "source_behind")) == (0, 1)
+    assert cli("source", "sync", "platform", env=op.env).returncode == 1
+
+    op.stop()
+    op.start()
+    op.configure(app={"edited": True})
+    op.becomes("app", "app.edited", True)
+    assert op.value("app", "app.version") == 1
+
+    shutil.rmtree(folder)
+    repo.commit()
+    source.says("InvalidContent", "there is no module in modules")
+    source.edit(secretRef={"name": "absent"})
+    source.says("InvalidSecret", "/absent")
+    source.edit(interval="soon")
+    source.says("InvalidSpec", "spec.interval")
+    assert op.deployed("app")
+
+
+def test_a_restart_without_the_server_changes_nothing(op, tree, repo):
+    folder = app(repo, 1)
+    repo.tree.write(folder / "Chart.yaml", {"name": "app", "version": "1.2.0", "apiVersion": "v2"})
+    repo.tree.hook(folder, "publish.sh", patch_values(add("/public/app", {"port": 53})), onStartup=1, afterDeleteHelm=1)
+    repo.tree.common(**{"global": {"zone": "a"}})
+    repo.commit()
+    module(tree, "020-user", {"requirements": {"modules": {"app": ">= 1.2"}}})
+    ModuleSource(op, repo)
+    op.start()
+    op.becomes("user", "public.app.port", 53)
+    until(lambda: is_idle(op), "all is done")
+    before = op.revisions("app"), op.revisions("user")
+
+    op.kill()
+    repo.relay.away = True
+    op.start()
+    reaches(op, "app", "Paused", "ModuleSource platform has not been fetched")
+    assert (op.revisions("app"), op.revisions("user")) == before
+    op.configure(user={"edited": True})
+    op.becomes("user", "user.edited", True)
+    assert (op.value("user", "public.app.port"), op.value("user", "global.zone")) == (53, "a")
+
+    op.configure(appEnabled="false", userEnabled="false")
+    reaches(op, "app", "Disabled", "its delete hooks cannot run")
+    assert op.deployed("app")
+    repo.relay.clear()
+    until(lambda: repo.tree.contexts("publish.sh", binding="afterDeleteHelm"), "it leaves once its files are back")
+
+
+def test_a_deleted_source_holds_its_modules_until_they_are_disabled_or_taken_over(op, repo):
+    app(repo, 1)
+    repo.tree.module("020-old")
+    repo.commit()
+    source = ModuleSource(op, repo)
+    op.start()
+    source.delete()
+    reaches(op, "app", "Paused", "ModuleSource platform was deleted")
+    op.kill()
+    op.start()
+    reaches(op, "app", "Paused", "ModuleSource platform was deleted")
+    assert planned(op) == {"app": "hold", "old": "hold"}
+    op.configure(oldEnabled="false")
+    until(lambda: not op.revisions("old"), "a false flag removes it")
+
+    ModuleSource(op, repo, "renamed")
+    reaches(op, "app", "Ready")
+    until(lambda: not op.cluster.get(f"{op.secrets}/addon-operator.state.source.platform"), "the old one is forgotten")
+    assert op.revisions("app") == [(1, "deployed")]
+
+
+def test_modules_move_from_the_image_to_a_source_with_a_profile(op, tree, repo):
+    for place in (tree, repo.tree):
+        place.module("010-app")
+        place.write("modules/values-prod.yaml", {"app": {"size": 5}})
+    repo.commit()
+    op.start("--profile=prod")
+    op.stop()
+    shutil.rmtree(tree.modules)
+    tree.modules.mkdir()
+    repo.relay.away = True
+    source = ModuleSource(op, repo)
+    op.start("--profile=prod", wait=False)
+    source.says("FetchFailed")
+    until(lambda: "values-prod.yaml" in dumped(op, "/status.json")["message"], "the operator waits for the profile")
+    repo.relay.clear()
+    reaches(op, "app", "Ready")
+    assert op.revisions("app") == [(1, "deployed")]
+
+    (repo.tree.modules / "values-prod.yaml").unlink()
+    repo.commit()
+    source.says("InvalidContent", "there is no values-prod.yaml")
+
+
+def test_files_that_vanish_from_tmp_make_no_wrong_release(op, repo):
+    folder = app(repo, 1)
+    repo.tree.write(
+        folder / "templates/more.yaml", {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "more"}}
+    )
+    repo.commit()
+    ModuleSource(op, repo, interval="1h")
+    op.start()
+    (on_disk(op)[0] / "010-app/templates/more.yaml").unlink()
+    op.configure(app={"edited": True})
+    reaches(op, "app", "Failed", "more.yaml has vanished")
+    op.ask("source", "sync", "platform")
+    op.becomes("app", "app.edited", True)
+    assert op.configmap("more")
+
+
+def test_a_registry_with_approval_and_plans(op, tree, tmp_path):
+    with Registry(tmp_path / "registry") as registry:
+        app(registry, 1)
+        registry.tree.module("020-other")
+        first = registry.push("stable")
+        source = ModuleSource(op, registry, ref={"tag": "stable"}, approval="Manual")
+        tree.module("001-local")
+        op.start()
+        assert source.says("AwaitingApproval", first)["status"] == "False" and not op.revisions("app")
+        assert "app" in op.ask("source", "approve", "platform", "--yes")
+        until(lambda: op.deployed("app") and op.deployed("other") and is_idle(op), "they are installed")
+        assert planned(op) == {"local": "none", "app": "none", "other": "none"}
+
+        app(registry, 2)
+        shutil.rmtree(registry.tree.modules / "020-other")
+        checkout = f"--modules-dir={tree.modules}:{registry.tree.modules}"
+        assert planned(op, checkout) == {"local": "none", "app": "upgrade", "other": "none"}
+        registry.tree.common(otherEnabled=False)
+        assert planned(op, f"--modules-dir={registry.tree.modules}") == {
+            "local": "hold",
+            "app": "upgrade",
+            "other": "uninstall",
+        }
+
+        second = registry.push("stable")
+        refused = cli("source", "approve", "platform", env=op.env, input="n\n")
+        assert refused.returncode == 1 and "app.version changed" in refused.stdout and "uninstall" in refused.stdout
+        holds(lambda: op.value("app", "app.version") == 1, "nothing is approved", 1)
+        assert source.says("AwaitingApproval", second)["status"] == "True" and second in op.ask("source", "list")
+        op.cluster.patch(source.path, {"metadata": {"annotations": {"addon-operator.io/approve": second}}})
+        op.becomes("app", "app.version", 2)
+        op.cluster.patch(source.path, {"metadata": {"annotations": {"addon-operator.io/approve": first}}})
+        assert second in op.ask("source", "sync", "platform")
