@@ -5,10 +5,10 @@ from functools import partial
 
 from addon_operator import logs
 from addon_operator.documents.jsonio import Json
-from addon_operator.helm.release import keeping
 from addon_operator.helm.release.change import ObjectChange
 from addon_operator.helm.release.facts import KEPT_FROM
 from addon_operator.helm.release.live import find_resource
+from addon_operator.helm.release.shields import Shields
 from addon_operator.helm.render.manifests import Identity, Ref, labels_of
 from addon_operator.kube.api import Query
 from addon_operator.kube.mirror import Mirror
@@ -22,8 +22,11 @@ log = logs.logger("releases")
 class KeptObjects:
     """Their names are saved, as no query finds a label in all kinds. A watch tells when one goes or loses the label."""
 
-    def __init__(self, watches: Watches, saver: Saver, events: Events, changed: Callable[[], None]) -> None:
+    def __init__(
+        self, watches: Watches, shields: Shields, saver: Saver, events: Events, changed: Callable[[], None]
+    ) -> None:
         self._watches, self._saver, self._events, self._changed = watches, saver, events, changed
+        self._shields = shields
         self._mirrors: dict[Query, Mirror] = {}
         self._followed: dict[tuple[str, Ref], Query] = {}  # by module and object
         self._unlabelled: set[tuple[str, Ref]] = set()  # about to be labelled
@@ -52,7 +55,7 @@ class KeptObjects:
     async def take_back(self, identities: Collection[Identity]) -> None:
         """These objects are a module's again."""
         refs = [ref for _, ref in self.listed() if ref.identity in identities]
-        await keeping.take_back(self._watches.api, refs)
+        await self._shields.take_back(refs)
 
     def _of(self, module: str) -> tuple[tuple[str, ...], ...]:
         return tuple(sorted(tuple(ref) for name, ref in self._followed if name == module))

@@ -60,7 +60,7 @@ class Operator:
         self.events = Events(s.api, settings.namespace)
         self.config = config = ConfigSync(s.api, settings, values, saver, s.metrics, changed)
         self.inventory = inventory = Inventory(releases.records, s.watches, changed)
-        self.kept = KeptObjects(s.watches, saver, self.events, changed)
+        self.kept = KeptObjects(s.watches, releases.shields, saver, self.events, changed)
 
         # Hooks
         writer = ClusterWriter(s.hooks_api, s.filters, s.hook_metrics, config)

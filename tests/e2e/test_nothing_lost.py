@@ -3,6 +3,7 @@
 import shutil
 
 from tests.harness import Operator, Tree, add, holds, patch_values, until
+from tests.harness.objects import KEEP, Objects, chart, claim, helm_hook, job, when
 from tests.harness.observing import dumped
 
 
@@ -134,3 +135,24 @@ def test_hooks_and_helm_work_after_the_temporary_directory_was_wiped(op, tree):
     op.configure(app={"x": 1})
     until(lambda: op.revisions("app")[-1] == (2, "deployed"), "it is upgraded")
     assert len(tree.runs("h")) == 2
+
+
+def test_a_claim_that_one_module_adopts_while_anothers_helm_is_dropping_it(op, tree, cluster):
+    """The giver's helm waits for its hook, and looks for `keep` only after that."""
+    live, migration = Objects(cluster, op.namespace), helm_hook(job("migrate"), "pre-upgrade")
+    tree.module("010-giver", {"db": True}, template=chart(when(".Values.giver.db", claim()), migration))
+    tree.module("010-taker", {"db": False}, template=chart(when(".Values.taker.db", claim())))
+    op.start()
+    uid = live.uid(claim())
+    op.configure(giver={"db": False})
+    until(lambda: live.get(migration), "the giver's helm waits")
+    op.configure(taker={"db": True})
+    until(lambda: op.revisions("taker")[-1] == (2, "deployed"), "the taker has the claim")
+    holds(lambda: KEEP in live.get(claim())["metadata"]["annotations"], "the mark stays", 1)
+
+    now = "2030-01-01T00:00:00Z"
+    conditions = [{"type": type, "status": "True"} for type in ("SuccessCriteriaMet", "Complete")]
+    status = {"startTime": now, "completionTime": now, "succeeded": 1, "conditions": conditions}
+    cluster.patch(f"{live.path(migration)}/status", {"status": status})
+    until(lambda: op.revisions("giver")[-1] == (2, "deployed") and not live.kept_from(claim()), "both are done")
+    assert live.uid(claim()) == uid

@@ -1,12 +1,10 @@
 """Carries out what the gate has decided: marks the objects that stay, takes them back, and deletes the others."""
 
-from collections.abc import Sequence
-
 from addon_operator import logs
 from addon_operator.documents.jsonio import Json
 from addon_operator.helm.release.change import Action, Change, ObjectChange
 from addon_operator.helm.release.facts import ADDED_KEEP, KEPT_FROM
-from addon_operator.helm.release.live import find_resource, get_live, patch_metadata
+from addon_operator.helm.release.live import find_resource, patch_metadata
 from addon_operator.helm.release.progress import Progress
 from addon_operator.helm.release.records import OWNER_CONFIG_MAP, OWNER_NAMESPACE
 from addon_operator.helm.render.manifests import KEEP, Ref, annotations_of, labels_of
@@ -28,30 +26,15 @@ def orphan_labels(module: str, owner: tuple[str, str]) -> dict[str, str]:
     return {KEPT_FROM: module, OWNER_NAMESPACE: owner[0], OWNER_CONFIG_MAP: owner[1]}
 
 
-async def shield(api: Api, change: Change) -> list[Ref]:
-    """An upgrade or a rollback deletes what it drops unless the live object says `keep`.
-
-    Returns the objects that others look after, whose mark is to be taken off when helm has ended.
-    """
-    for doomed in change.of(Action.DELETE):
-        await unmark(api, doomed.ref, doomed.facts.live)
-    bare = [kept for kept in change.of(Action.KEEP) if not KEEP.items() <= annotations_of(kept.facts.live).items()]
-    for kept in bare:
-        await patch_metadata(api, kept.ref, {"annotations": KEEP | {ADDED_KEEP: "true"}})
-    return [kept.ref for kept in bare if not kept.is_orphan]
-
-
-async def take_back(api: Api, refs: Sequence[Ref]) -> None:
-    for ref in refs:
-        await unmark(api, ref, await get_live(api, ref))
-
-
 def is_marked(live: Json) -> bool:
     return KEPT_FROM in labels_of(live) or ADDED_KEEP in annotations_of(live)
 
 
 async def unmark(api: Api, ref: Ref, live: Json, wanted: Json = None) -> None:
-    """Takes off what we have put on a kept object. `wanted` is from a manifest, and may say `keep` itself."""
+    """Takes off what we have put on a kept object. `wanted` is from a manifest, and may say `keep` itself.
+
+    Only shields.py may call this.
+    """
     metadata: dict[str, Json] = {}
     if KEPT_FROM in labels_of(live):
         metadata["labels"] = dict.fromkeys(orphan_labels("", ("", "")))

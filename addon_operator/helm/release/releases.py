@@ -1,11 +1,13 @@
 """What it takes to work on releases."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from addon_operator.helm.release.facts import Rules
 from addon_operator.helm.release.observe import CrdUser
 from addon_operator.helm.release.progress import Progress
 from addon_operator.helm.release.records import DELETE_DATA, Records
+from addon_operator.helm.release.shields import Shields
 from addon_operator.helm.release.state import Release
 from addon_operator.helm.release.writer import Writer
 from addon_operator.helm.render.renderer import Renderer
@@ -18,6 +20,10 @@ class Releases:
     api: Api
     renderer: Renderer
     records: Records
+
+    @cached_property
+    def shields(self) -> Shields:
+        return Shields(self.api)
 
     def rules(self, module: Module, release: Release) -> Rules:
         """Of a module that is gone, only what was kept with its release is known."""
@@ -37,4 +43,5 @@ class Releases:
             module.definition.drift_ignore,
             crd_user,
             progress,
+            self.shields,
         )

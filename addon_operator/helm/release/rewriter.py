@@ -10,6 +10,7 @@ from addon_operator.helm.release.comparison import lasting_edit, with_lasting
 from addon_operator.helm.release.facts import ObjectFacts, is_custom
 from addon_operator.helm.release.gate import Why
 from addon_operator.helm.release.observe import Recorded
+from addon_operator.helm.release.shields import Shield
 from addon_operator.helm.render.manifests import Manifest, Ref, ref_of
 from addon_operator.helm.render.renderer import off_loop
 from addon_operator.helm.render.transform import Edit
@@ -46,7 +47,7 @@ class Rewriter:
             for f in present
         )
 
-    async def __call__(self, given: str, unspoilt: str | None = None) -> str:
+    async def __call__(self, given: str, shield: Shield, unspoilt: str | None = None) -> str:
         text = given if unspoilt is None else unspoilt
         model = self._rendered if unspoilt is None and await self._writer.helm.major() >= 4 else None
         text, _ = await self._renderer.patched(self._inputs, text, model.unpatched if model else None)
@@ -59,7 +60,7 @@ class Rewriter:
         as_planned = {*map(self._ref, self.objects)} == {*map(self._ref, self.planned.objects)}
         if not as_planned or self.change.of(Action.DELETE):
             replaced = self.change.of(Action.REPLACE)
-            await self._writer.protect(self.expect(await self._writer.observe(self._recorded, self.objects)))
+            await self._writer.protect(self.expect(await self._writer.observe(self._recorded, self.objects)), shield)
             others = [change for change in self.change.objects if all(change.ref != old.ref for old in replaced)]
             self.change = Change([*others, *replaced])
         if not (ignored := self._inputs.module.definition.drift_ignore):

@@ -1,5 +1,6 @@
 """Returns a release to an earlier revision: when asked to, or after a failed upgrade and until its inputs change."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NoReturn
 
@@ -11,6 +12,7 @@ from addon_operator.helm.release.attempt import Attempt
 from addon_operator.helm.release.change import Change, change_of
 from addon_operator.helm.release.decision import chosen_target, rollback_target
 from addon_operator.helm.release.dry_run import foresee
+from addon_operator.helm.release.facts import ObjectFacts
 from addon_operator.helm.release.gate import Why
 from addon_operator.helm.release.live import located
 from addon_operator.helm.release.observe import Recorded
@@ -74,12 +76,22 @@ def _inputs_of(target: Record) -> dict[str, str]:
 
 
 async def return_to(writer: Writer, target: Record, why: str) -> None:
-    release, helm = writer.release, writer.helm
+    release = writer.release
     recorded, wanted = await Recorded.read(writer.records, release.history), await writer.records.manifest(target)
     facts = await foresee(writer.api, writer.observer(), recorded, replace(wanted, hooks=[]), install=False)
     change = change_of(facts, writer.rules, Why.ROLLED_BACK)
     new = await _described(writer, target, change, why)
-    await writer.protect(change)
+    async with writer.shields.for_helm() as shield:
+        await writer.protect(change, shield)
+        await _prepare(writer, change, facts)
+        with writer.progress.making(new):
+            limit = f"--history-max={writer.helm.history_max}"
+            await writer.run_helm("rollback", release.key.name, str(target.revision), limit)
+    await writer.check_objects(wanted.objects)
+
+
+async def _prepare(writer: Writer, change: Change, facts: Sequence[ObjectFacts]) -> None:
+    release = writer.release
     await recover.unlock(writer)
     held, served = await writer.records.objects(release.history[-1]), await writer.api.discovery.served()
     await recover.delete_leftovers(writer, change, held)
@@ -89,9 +101,6 @@ async def return_to(writer: Writer, target: Record, why: str) -> None:
     listed = {located(served, ref_of(object, release.key.namespace)).identity for object in held}
     if survivors := [f.wanted for f in facts if f.wanted and f.live and f.ref.identity not in listed]:
         release.history[-1] = await writer.records.rewrite(release.history[-1], [*held, *survivors])
-    with writer.progress.making(new):
-        await writer.run_helm("rollback", release.key.name, str(target.revision), f"--history-max={helm.history_max}")
-    await writer.check_objects(wanted.objects)
 
 
 async def _described(writer: Writer, target: Record, change: Change, why: str) -> NewRevision:

@@ -22,6 +22,7 @@ from addon_operator.helm.release.outdated_hooks import OutdatedHooks
 from addon_operator.helm.release.progress import NewRevision
 from addon_operator.helm.release.records import GO_CHECKSUM, RENDERED, UNCHECKED, UNPROVEN, ChartVersion
 from addon_operator.helm.release.rewriter import Rewriter
+from addon_operator.helm.release.shields import Shield
 from addon_operator.helm.release.wait import Superseded
 from addon_operator.helm.release.writer import Writer
 from addon_operator.helm.render.inputs import Inputs
@@ -49,15 +50,17 @@ async def upgrade(attempt: Attempt, *, install: bool, lasting: Sequence[Json] = 
     if attempt.request.is_frozen():
         raise Superseded
 
-    await writer.protect(change)
-    await recover.unlock(writer)
-    await recover.delete_leftovers(writer, change, [] if install else await _prepare_record(writer, recorded, facts))
-    await writer.clear_the_way(change, facts)
-    if install and release.key.namespace != writer.rules.own_namespace:
-        await _create_namespace(writer)
-
-    with writer.progress.making(new):
-        await _run_helm(attempt, given, rewriter, install=install)
+    async with writer.shields.for_helm() as shield:
+        await writer.protect(change, shield)
+        await recover.unlock(writer)
+        await recover.delete_leftovers(
+            writer, change, [] if install else await _prepare_record(writer, recorded, facts)
+        )
+        await writer.clear_the_way(change, facts)
+        if install and release.key.namespace != writer.rules.own_namespace:
+            await _create_namespace(writer)
+        with writer.progress.making(new):
+            await _run_helm(attempt, given, rewriter, shield, install=install)
     latest = release.history[-1]
     log.info(f"Release {release.key} is at revision {latest.revision}")
     if rewriter.has_live_values:  # they must enter no checksum, nor pass for the chart's own
@@ -86,7 +89,7 @@ async def _described(writer: Writer, given: Inputs, change: Change, *, install: 
     return NewRevision(writer.release, command, change, chart, given, former, former_chart, changed)
 
 
-async def _run_helm(attempt: Attempt, given: Inputs, rewriter: Rewriter, *, install: bool) -> None:
+async def _run_helm(attempt: Attempt, given: Inputs, rewriter: Rewriter, shield: Shield, *, install: bool) -> None:
     writer, history = attempt.writer, attempt.writer.release.history
     rendered = await attempt.renders.first()
     # An install has no limit on its history, and nothing before it is worth returning to.
@@ -105,7 +108,7 @@ async def _run_helm(attempt: Attempt, given: Inputs, rewriter: Rewriter, *, inst
     command.append("--labels=" + ",".join(f"{key}={value}" for key, value in labels.items()))
     async with attempt.renderer.staged(given) as (folder, names):
         unspoilt = await attempt.renderer.unspoilt(given, rendered, [*command, *names])
-        async with post_renderer(writer.helm, folder, partial(rewriter, unspoilt=unspoilt)) as piped:
+        async with post_renderer(writer.helm, folder, partial(rewriter, shield=shield, unspoilt=unspoilt)) as piped:
             with writer.progress.timed("upgrade"):
                 tidy = partial(recover.drop_tries, writer, tries)
                 await writer.run_helm(*command, *names, *piped, is_outdated=OutdatedHooks(attempt), tidy=tidy)

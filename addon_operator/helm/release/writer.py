@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
@@ -11,10 +11,11 @@ from addon_operator.helm.release import fields, keeping
 from addon_operator.helm.release.change import Action, Change, ObjectChange
 from addon_operator.helm.release.facts import ObjectFacts, Rules
 from addon_operator.helm.release.helm_hooks import HelmHooks
-from addon_operator.helm.release.live import for_each, get_live
+from addon_operator.helm.release.live import for_each, get_live, located
 from addon_operator.helm.release.observe import CrdUser, Observer, Recorded
 from addon_operator.helm.release.progress import Progress
 from addon_operator.helm.release.records import UNCHECKED, Records
+from addon_operator.helm.release.shields import Shield, Shields
 from addon_operator.helm.release.state import Release
 from addon_operator.helm.render.manifests import Ref, ref_of
 from addon_operator.kube.api import Api
@@ -37,7 +38,7 @@ class Writer:
     drift_ignore: Sequence[str]
     crd_user: CrdUser
     progress: Progress
-    _borrowed: list[Ref] = field(default_factory=list)
+    shields: Shields
 
     def observer(self) -> Observer:
         return Observer(self.api, self.records, self.rules, self.crd_user)
@@ -50,12 +51,12 @@ class Writer:
             self.api, change, keeping.orphan_labels(self.module, self.records.owner), self.progress
         )
 
-    async def protect(self, change: Change) -> None:
+    async def protect(self, change: Change, shield: Shield) -> None:
         """Before an upgrade or a rollback. Raises if the change is refused."""
         if change.refusals:
             raise Refused("; ".join(change.refusals[:5]))
         await self.mark_orphans(change)
-        self._borrowed += await keeping.shield(self.api, change)
+        await self.shields.put_on(shield, change)
 
     async def clear_the_way(self, change: Change, facts: Sequence[ObjectFacts]) -> None:
         """Of what Helm's patches would fail on."""
@@ -75,12 +76,15 @@ class Writer:
     async def check_objects(self, objects: Sequence[Json]) -> None:
         """What is left when helm has ended: taking back kept objects, and mending the fields that its patch missed."""
 
+        served = await self.api.discovery.served()
+
         async def check(wanted: Json) -> None:
-            ref = ref_of(wanted, self.release.key.namespace)
+            ref = located(served, ref_of(wanted, self.release.key.namespace))
             if live := await get_live(self.api, ref):
                 if fields.may_be_missed(ref, wanted):
                     await fields.mend(self.api, ref, wanted, live, self.drift_ignore)
-                await keeping.unmark(self.api, ref, live, wanted)
+                if keeping.is_marked(live):
+                    await self.shields.take_back([ref], wanted)
 
         await for_each(objects, check)
         await self.label({UNCHECKED: ""})
@@ -116,8 +120,6 @@ class Writer:
 
     async def _after_helm(self, *, expected: bool, tidy: Callable[[], Awaitable[None]] | None) -> None:
         await (self.release.catch_up(upgraded=True) if expected else self.release.refresh())
-        await keeping.take_back(self.api, self._borrowed)
-        self._borrowed.clear()
         if tidy:
             await tidy()
 

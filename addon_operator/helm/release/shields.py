@@ -1,0 +1,67 @@
+"""An upgrade or a rollback deletes what it drops unless the live object says `keep`. Helm looks at that last of all.
+
+So the mark must stay until helm has ended, even if another module adopts the object meanwhile and wants it off.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from addon_operator.documents.jsonio import Json
+from addon_operator.helm.release import keeping
+from addon_operator.helm.release.change import Action, Change
+from addon_operator.helm.release.facts import ADDED_KEEP
+from addon_operator.helm.release.live import get_live, patch_metadata
+from addon_operator.helm.render.manifests import KEEP, Identity, Ref, annotations_of
+from addon_operator.kube.api import Api
+
+
+@dataclass(eq=False)
+class Shield:
+    """Of one helm command."""
+
+    objects: set[Identity] = field(default_factory=set)
+    borrowed: list[Ref] = field(default_factory=list)  # others look after these, so their marks come off again
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Shields:
+    def __init__(self, api: Api) -> None:
+        self._api, self._turn = api, asyncio.Lock()
+        self._in_use: list[Shield] = []
+
+    @asynccontextmanager
+    async def for_helm(self) -> AsyncIterator[Shield]:
+        self._in_use.append(shield := Shield())
+        try:
+            yield shield
+        finally:
+            self._in_use.remove(shield)
+            shield.ended.set()
+            if not ((task := asyncio.current_task()) and task.cancelling()):
+                await self.take_back(shield.borrowed)
+
+    async def put_on(self, shield: Shield, change: Change) -> None:
+        async with self._turn:
+            shield.objects = {kept.ref.identity for kept in change.of(Action.KEEP)}
+            for doomed in change.of(Action.DELETE):
+                if not self._over(doomed.ref):
+                    await keeping.unmark(self._api, doomed.ref, doomed.facts.live)
+        for kept in change.of(Action.KEEP):
+            if not KEEP.items() <= annotations_of(await get_live(self._api, kept.ref)).items():
+                await patch_metadata(self._api, kept.ref, {"annotations": KEEP | {ADDED_KEEP: "true"}})
+                shield.borrowed += [] if kept.is_orphan else [kept.ref]
+
+    async def take_back(self, refs: Sequence[Ref], wanted: Json = None) -> None:
+        """Takes our marks off these objects, as soon as no helm relies on them."""
+        for ref in refs:
+            while True:
+                async with self._turn:
+                    if not (shield := self._over(ref)):
+                        await keeping.unmark(self._api, ref, await get_live(self._api, ref), wanted)
+                        break
+                await shield.ended.wait()
+
+    def _over(self, ref: Ref) -> Shield | None:
+        return next((shield for shield in self._in_use if ref.identity in shield.objects), None)
