@@ -83,6 +83,14 @@ def applied(crd: Json, live: Json, extra_labels: dict[str, str], creator: str) -
     return with_value((live or crd) | {"metadata": metadata, "spec": crd["spec"]}, _CONVERSION, conversion)
 
 
+def with_defaults(crd: Json) -> Json:
+    """As the API server would store it, in the usual cases, so that an unchanged CRD need not be written."""
+    spec, kind = crd["spec"], str(crd["spec"].get("names", {}).get("kind"))
+    names = {"listKind": f"{kind}List", "singular": kind.lower()} | spec.get("names", {})
+    kept = {key: value for key, value in spec.items() if (key, value) != ("preserveUnknownFields", False)}
+    return crd | {"spec": {"conversion": {"strategy": "None"}} | kept | {"names": names}}
+
+
 def _applied_before(metadata: Json) -> list[Json]:
     with suppress(ValueError, TypeError):  # edited by hand, and then nothing counts as ours
         return list(jsonio.loads(metadata.get("annotations", {}).get(APPLIED, "[]")))

@@ -8,7 +8,7 @@ from functools import partial
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.helm.chart.crd_files import Shipped
-from addon_operator.helm.crd_changes import CREATED_BY, applied, migration_for
+from addon_operator.helm.crd_changes import CREATED_BY, applied, migration_for, with_defaults
 from addon_operator.helm.crd_migration import migrate
 from addon_operator.kube.api import Api, retry_on_conflict
 from addon_operator.kube.conditions import condition_of, is_true
@@ -65,7 +65,7 @@ class Crds:
         if migration := migration_for(crd, live):
             live = await migrate(self._api, crd, live, migration)
         wanted = applied(crd, live, self._labels, self._creator)
-        if wanted != live:
+        if with_defaults(wanted) != live:
             await (self._api.replace(CRDS, wanted) if live else self._api.create(CRDS, wanted))
 
     async def _create_other(self, object: Json) -> None:

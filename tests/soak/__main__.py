@@ -10,11 +10,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.harness import Operator, Proxy, Tree
+from tests.harness.auditing import AuditedCluster
 from tests.harness.following import module_sources_served
 from tests.harness.remotes import GitServer
 from tests.soak import modules, usage
 from tests.soak.audit import Audit
-from tests.soak.audit_log import AuditedCluster
 from tests.soak.disturbances import Disturbances
 
 _BURST = 15  # CPU seconds that may be spent ahead, so that disturbances still overlap

@@ -1,0 +1,89 @@
+"""`plan` as a reviewer meets it. test_plan_is_what_happens.py shows that it is right."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from tests.harness import add, cli, free_port, patch_values
+from tests.harness.objects import chart, claim, deployment, manifest
+
+PASSWORD = "correct-horse-battery"
+SECRET = manifest("v1", "Secret", "db", stringData={"password": "{{ .Values.db.password }}"})
+
+
+def modules_of(done):
+    return {module["name"]: module for module in json.loads(done.stdout)["modules"]}
+
+
+def test_against_a_cluster(op, tree):
+    def plan(*flags):
+        return cli("plan", *flags, env=op.env)
+
+    tree.module("010-db", {"password": PASSWORD}, template=chart(SECRET, claim()))
+    tree.module("020-web", template=chart(deployment()))
+    hooked = tree.module("030-hooked")
+    tree.hook(hooked, "find.sh", patch_values(add("/hooked/found", 1)), beforeHelm=1)
+    op.start()
+    op.stop()
+    done = plan("--detailed-exitcode")
+    assert done.returncode == 0 and done.stdout == "No changes in 3 modules.\n"
+
+    tree.module("010-db", {"password": PASSWORD[::-1]}, template=chart(SECRET))
+    tree.module("020-web", template=chart(deployment(image="two")))
+    tree.hook(hooked, "find.sh", patch_values(add("/hooked/found", 2)), beforeHelm=1)
+    done = plan("--detailed-exitcode", "-o", "json")
+    assert done.returncode == 2
+    db, web, hooked = modules_of(done).values()
+    assert [o["name"] for o in db["objects"] if o["action"] == "keep"] == ["ledger"]
+    assert [o["name"] for o in web["objects"] if o["restartsPods"]] == ["web"]
+    assert (hooked["action"], hooked["uncertain"]) == ("unknown", ["its hooks have changed"])
+    assert len(tree.runs("find.sh")) == 1
+    for text in (done.stdout, plan().stdout, plan("-o", "markdown").stdout):
+        assert "password" in text and PASSWORD not in text and PASSWORD[::-1] not in text
+    assert PASSWORD[::-1] in plan("db", "--show-secrets").stdout
+
+    tree.module("020-web", template=chart(deployment("another-selector")))
+    done = plan("-o", "json")
+    assert done.returncode == 1
+    db, web, _ = modules_of(done).values()
+    assert (db["action"], web["action"]) == ("upgrade", "fail") and "selector" in web["reason"]
+
+
+def test_against_a_git_revision(tree):
+    def git(*args):
+        subprocess.run(
+            ["git", "-c", "user.name=Test", "-c", "user.email=t@git.example", *args], cwd=tree.root, check=True
+        )
+
+    tree.module("010-db", template=chart(claim()))
+    tree.module("020-web", {"size": 1})
+    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "First"]):
+        git(*command)
+    shutil.rmtree(tree.modules / "010-db")
+    config = manifest("v1", "ConfigMap", "addon-operator", data={"web": "size: 2"})
+    tree.write("clusters/prod/config.yaml", config)
+    found = modules_of(cli("plan", "--base=HEAD", "--config-map-file=clusters/prod", "-o", "json", cwd=tree.root))
+    assert (found["web"]["action"], found["web"]["reason"]) == ("upgrade", "web.size changed")
+    assert [(o["name"], o["action"]) for o in found["db"]["objects"]] == [("db", "delete"), ("ledger", "keep")]
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        (["--base=nowhere"], "nowhere"),
+        (["--base=.", "--kube-context=prod"], "cannot go with"),
+        (["--config-map-file=broken.yaml"], "broken.yaml:"),
+        (["--kube-config=closed.yaml"], "cannot read the namespace addon-operator of https://127.0.0.1"),
+        (["--no-such-flag"], "No such option"),
+    ],
+)
+def test_bad_input_names_its_cause(tree, flags, complaint):
+    tree.module("010-app")
+    tree.write("broken.yaml", "data: [")
+    cluster = {"name": "closed", "cluster": {"server": f"https://127.0.0.1:{free_port()}"}}
+    contexts = [{"name": "closed", "context": {"cluster": "closed"}}]
+    tree.write("closed.yaml", {"clusters": [cluster], "contexts": contexts, "current-context": "closed"})
+    done = cli("plan", *flags, cwd=tree.root)
+    assert done.returncode == 1 and complaint in done.stderr and "Traceback" not in done.stderr

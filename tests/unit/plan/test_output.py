@@ -1,0 +1,39 @@
+import click
+from markdown_it import MarkdownIt
+
+from addon_operator.plan.markdown import LONGEST, as_markdown
+from addon_operator.plan.report import Plan, PlannedModule, PlannedObject
+from addon_operator.plan.text import as_text
+
+HOSTILE = "a | <img src=x> `` ``` [link](https://example.com) @someone </details> \x1b[2J"
+
+
+def planned(name, action, diff="", reason=""):
+    return PlannedObject("v1", "ConfigMap", "apps", name, action, reason, False, diff)
+
+
+def test_what_is_lost_or_would_fail_comes_before_the_diffs():
+    web = PlannedModule("web", "upgrade", "web.size changed", objects=[planned("web", "update", "-old\n+new\n")])
+    db = PlannedModule("db", "uninstall", objects=[planned("db", "delete"), planned("ledger", "keep")])
+    plan = Plan([web, db, PlannedModule("dns", "fail", "no such field"), PlannedModule("idle", "none")])
+    for text in (click.unstyle(as_text(plan)), as_markdown(plan)):
+        places = [text.index(words) for words in ("no such field", "apps/db", "apps/ledger", "web.size", "+new")]
+        assert places == sorted(places) and "idle" not in text
+
+
+def test_users_text_stays_text():
+    objects = [planned(HOSTILE, action, f"+{HOSTILE}\n```\n", HOSTILE) for action in ("update", "delete", "keep")]
+    modules = [PlannedModule("a", "upgrade", HOSTILE, [HOSTILE], objects), PlannedModule("b", "fail", HOSTILE)]
+    plan = Plan(modules, [HOSTILE])
+    page = MarkdownIt().enable("table").render(as_markdown(plan))
+    assert "<img" not in page and "<a " not in page and "\x1b" not in page
+    assert (page.count("</details>"), page.count("<td>")) == (1, 8)
+    assert "\x1b[2J" not in as_text(plan)
+
+
+def test_a_long_plan_is_cut_but_its_deletions_are_not():
+    objects = [planned(f"changed-{number}", "update", "+line\n" * 3000) for number in range(50)]
+    objects += [planned(f"deleted-{number}", "delete") for number in range(500)]
+    text = as_markdown(Plan([PlannedModule("app", "upgrade", objects=objects)]))
+    assert len(text) <= LONGEST and text.count("apps/deleted-") == 500
+    assert text.count("<details>") == text.count("</details>") > 0 and "more entries do not fit" in text
