@@ -32,13 +32,21 @@ def seconds(action: Callable[[], object]) -> float:
 
 
 def _sum_over_family(op: Operator, of: Callable[[psutil.Process], float]) -> float:
+    parent = psutil.Process(op.process.pid) if op.running() else None
+    return _sum_over([parent, *parent.children(recursive=True)] if parent else [], of)
+
+
+def _sum_over(processes: list[psutil.Process], of: Callable[[psutil.Process], float]) -> float:
     total = 0.0
-    if op.running():
-        parent = psutil.Process(op.process.pid)
-        for process in (parent, *parent.children(recursive=True)):
-            with suppress(psutil.Error):
-                total += of(process)
+    for process in processes:
+        with suppress(psutil.Error):
+            total += of(process)
     return total
+
+
+def bare_helm_megabytes() -> float:
+    """Of the helm processes that the benchmark has started itself."""
+    return _sum_over(psutil.Process().children(), lambda one: one.name() == "helm" and one.memory_full_info().pss) / 1e6
 
 
 def cpu_seconds(op: Operator) -> float:
@@ -63,14 +71,14 @@ class Extremes:
 
 
 @contextmanager
-def extremes(op: Operator) -> Iterator[Extremes]:
+def extremes(op: Operator, memory: Callable[[], float] | None = None) -> Iterator[Extremes]:
     """The most memory, and the slowest /healthz since its first answer, in two samples a second."""
     found, over = Extremes(), threading.Event()
 
     def sample() -> None:
         answered = False
         while not over.wait(0.5):
-            found.megabytes = max(found.megabytes, megabytes(op))
+            found.megabytes = max(found.megabytes, memory() if memory else megabytes(op))
             began = time.perf_counter()
             answered |= op.http("/healthz") is not None
             if answered:

@@ -20,7 +20,7 @@ def plain_hook(tree: Tree, file: Path, body: str, **config: object) -> None:
     tree.write(file, f"#!/usr/bin/env bash\n[[ $1 != --config ]] || exec echo '{printed}'\n{body}\n", executable=True)
 
 
-def _lay_out(op: Operator, tree: Tree, count: int) -> Path:
+def lay_out(op: Operator, tree: Tree, count: int) -> Path:
     """Returns a file that grows with each converge."""
     converges = tree.write("converges", "")
     tree.common(**{"global": {"tag": "v1"}})
@@ -37,7 +37,7 @@ def _lay_out(op: Operator, tree: Tree, count: int) -> Path:
 
 
 def measure(op: Operator, tree: Tree, count: int, *, heal: bool) -> Figures:
-    converges, patience = _lay_out(op, tree, count), 60 + 10 * count
+    converges, patience = lay_out(op, tree, count), 60 + 10 * count
     figures: Figures = {}
 
     def change_globals(**values: str) -> None:

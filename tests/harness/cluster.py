@@ -37,8 +37,8 @@ def _first_on_path(*folders):
 class Cluster(ControlPlane):
     """By default no controllers run, so statuses are whatever a test sets and namespaces never finish deleting."""
 
-    def __init__(self, home, controllers=False):
-        super().__init__(home, use_toolchain(), controllers)
+    def __init__(self, home, controllers=False, with_node=False):
+        super().__init__(home, use_toolchain(), controllers, with_node=with_node)
         self.ca = self.certificate
         self._session = requests.Session()
         self._session.trust_env = False

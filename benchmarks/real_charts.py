@@ -1,0 +1,102 @@
+"""Real charts, under the operator and under bare helm. Their hook Jobs succeed on a simulated node."""
+
+import os
+import shutil
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from benchmarks.meter import Figures, bare_helm_megabytes, extremes, seconds, start
+from benchmarks.modules import plain_hook
+from tests.harness import Operator, Tree, until
+from tests.harness.observing import is_idle
+from tests.harness.tree import camel
+
+_AT_ONCE, _REPEATS, _PATIENCE = 5, 3, 600
+# Added to each chart, since no value is common to all of them.
+_TEMPLATE = """\
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: benchmark}
+data: {all: "{{ .Values.global.all }}", one: "{{ .Values.global.one }}"}
+"""
+
+
+def _copy(charts: Path, tree: Tree) -> dict[str, Path]:
+    """By name, the largest first."""
+    found = [file.parent for file in charts.glob("*/Chart.yaml")]
+    found.sort(key=lambda chart: -sum(file.stat().st_size for file in chart.rglob("*")))
+    copies = {chart.name: tree.modules / f"100-{chart.name}/vendor" for chart in found}
+    for chart in found:
+        shutil.copytree(chart, copies[chart.name])
+        tree.write(copies[chart.name] / "templates/benchmark.yaml", _TEMPLATE)
+    return copies
+
+
+def _median(change: Callable[[int], None]) -> float:
+    times = []
+    for number in range(1, _REPEATS + 1):
+        time.sleep(2)
+        times.append(seconds(partial(change, number)))
+    return statistics.median(times)
+
+
+def measure_helm(op: Operator, tree: Tree, charts: Path) -> Figures:
+    copies = _copy(charts, tree)
+    tuning = {"GOGC": "400", "HELM_QPS": "200", "HELM_BURST_LIMIT": "100000", "KUBECACHEDIR": str(tree.root / "cache")}
+    env = os.environ | tuning | {"KUBECONFIG": str(op.cluster.kubeconfig)}
+    is_helm_4 = op.cluster.tool("helm", "version", "--short").startswith("v4")
+    flags = ["--take-ownership", "--disable-openapi-validation", *["--server-side=false"] * is_helm_4]
+
+    def helm(names: list[str], *command: str) -> None:
+        def one(name: str) -> None:
+            subprocess.run(
+                ["helm", *command, name, copies[name], "-n", name, *flags], env=env, check=True, capture_output=True
+            )
+
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            list(pool.map(one, names))
+
+    def upgrade(names: list[str], every: int, one: int) -> None:
+        helm(names, "upgrade", "--reset-values", f"--set=global.all={every},global.one={one}")
+
+    with extremes(op, bare_helm_megabytes) as seen:
+        figures = {"Install, s": seconds(lambda: helm([*copies], "install", "--create-namespace"))}
+        figures["Upgrade of all, s"] = _median(lambda number: upgrade([*copies], number, 0))
+        figures["One change in the largest, s"] = _median(lambda number: upgrade([*copies][:1], _REPEATS, number))
+    return figures | {"Peak memory, helm included, MB": seen.megabytes}
+
+
+def measure(op: Operator, tree: Tree, charts: Path) -> Figures:
+    copies, converges = _copy(charts, tree), tree.write("converges", "")
+    plain_hook(tree, tree.global_hooks / "last.sh", f"echo >>{converges}", afterAll=1)
+    for name in copies:
+        folder = tree.module(f"100-{name}", template=None)
+        tree.write(folder / "module.yaml", {"namespace": name, "chart": {"path": "vendor"}})
+    largest = next(iter(copies))
+
+    def change_all(number: int) -> None:
+        before = converges.stat().st_size
+        op.configure(**{"global": {"all": number}})
+        until(lambda: converges.stat().st_size > before, "afterAll has run", _PATIENCE, every=0.02)
+
+    def change_one(number: int) -> None:
+        before = op.log().count("Module is ready")
+        op.configure(**{camel(largest): {"global": {"one": number}}})
+        until(lambda: op.log().count("Module is ready") > before, "it has run", _PATIENCE, every=0.02)
+
+    with extremes(op) as seen:
+        figures = {"Install, s": seconds(lambda: start(op, _PATIENCE))}
+        figures["Upgrade of all, s"] = _median(change_all)
+        figures["One change in the largest, s"] = _median(change_one)
+        until(lambda: is_idle(op), "all is done")
+        op.stop()
+        figures["Restart with no change, s"] = seconds(lambda: start(op, _PATIENCE))
+    for name in copies:
+        last = 1 + _REPEATS * (2 if name == largest else 1)
+        assert op.revisions(name, name)[-1] == (last, "deployed"), f"needless or missing upgrades of {name}"
+    return figures | {"Peak memory, helm included, MB": seen.megabytes}
