@@ -87,7 +87,7 @@ def lasting_edit(inputs: Inputs, lasting: Sequence[Json]) -> Edit:
 async def compare(api: Api, renders: Renders, latest: Record, recorded: Manifest, *, foreign: bool) -> Comparison:
     inputs, namespace = renders.inputs, renders.inputs.release.namespace
     same_inputs = latest.note(DIGEST) == renders.digest
-    # Then neither random text nor our labels count. An adopted revision lacks those until its first upgrade.
+    # Then neither random text nor our labels count.
     is_unchanged = foreign or same_inputs or latest.note(NAMED) == inputs.named_digest
 
     async def own(manifest: Manifest) -> Manifest:

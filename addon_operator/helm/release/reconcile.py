@@ -90,9 +90,11 @@ async def examine(
 async def _relabel(attempt: Attempt, rendered: Manifest) -> None:
     writer, latest = attempt.writer, attempt.writer.release.history[-1]
     if writer.release.is_foreign:  # an upgrade would add the labels too, but would also run the chart's hooks
-        refs = [ref_of(object, latest.namespace) for object in await writer.records.objects(latest)]
-        labels = {"labels": dict(attempt.request.inputs.transform.labels)}
-        await for_each(refs, lambda ref: patch_metadata(writer.api, ref, labels))
+        transform = attempt.request.inputs.transform
+        objects = transform.apply((await writer.records.manifest(latest)).text).objects
+        labels = {"labels": dict(transform.labels)}
+        await for_each(objects, lambda object: patch_metadata(writer.api, ref_of(object, latest.namespace), labels))
+        writer.release.history[-1] = await writer.records.rewrite(latest, objects)  # so that a rollback keeps them
     if not latest.note(DIGEST):
         writer.progress.taking_as_it_is(latest)
     kept = {note: latest.note(note) for note in (UNCHECKED, UNPROVEN)}
