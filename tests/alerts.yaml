@@ -8,6 +8,7 @@ tests:
       - {series: 'addon_operator_leader{namespace="a",pod="1"}', values: 0x60}
       - {series: 'addon_operator_module_phase{namespace="a",module="dns",phase="Failed"}', values: 1 1 0x58}
       - {series: 'addon_operator_module_held{namespace="a",module="dns"}', values: 1x10 0x49}
+      - {series: 'addon_operator_source_ready{namespace="a",source="platform"}', values: 0x10 1x49}
       - {series: 'addon_operator_kept_objects{namespace="a",module="dns"}', values: 1x60}
       - {series: 'addon_operator_tasks_queue_length{namespace="a",queue="main"}', values: 9 3 0x58}
       - {series: 'addon_operator_config_values_invalid{namespace="a",module="dns"}', values: 0x60}
@@ -28,6 +29,7 @@ tests:
       - {series: 'addon_operator_module_phase{namespace="a",module="dns",phase="Failed"}', values: 1x33 0 0 1 0 1 1 0}
       - {series: 'addon_operator_module_held{namespace="a",module="db"}', values: 0x20 1x19}
       - {series: 'addon_operator_module_held{namespace="a",module="dns"}', values: 0x40}
+      - {series: 'addon_operator_source_ready{namespace="a",source="platform"}', values: 1x20 0x19}
       - {series: 'addon_operator_tasks_queue_length{namespace="a",queue="slow"}', values: 2x40}
       - {series: 'addon_operator_config_values_invalid{namespace="a",module="global"}', values: 1x40}
       - {series: 'addon_operator_module_health{namespace="a",module="dns",health="Degraded"}', values: 1x36 0 1 1 1}
@@ -42,6 +44,7 @@ tests:
           - {labels: '{alertname="AddonOperatorModuleNotHealthy",namespace="a",module="db"}', value: 1}
           - {labels: '{alertname="AddonOperatorPauseForgotten",namespace="a",module="dns"}', value: 1}
           - {labels: '{alertname="AddonOperatorModuleHeld",namespace="a",module="db"}', value: 1}
+          - {labels: '{alertname="AddonOperatorSourceNotReady",namespace="a",source="platform"}', value: 1}
           - {labels: '{alertname="AddonOperatorQueueStuck",namespace="a",queue="slow"}', value: 1}
           - {labels: '{alertname="AddonOperatorConfigurationInvalid",namespace="a",module="global"}', value: 1}
           - {labels: '{alertname="AddonOperatorNoLeader",namespace="standby"}', value: 1}

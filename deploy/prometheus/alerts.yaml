@@ -48,8 +48,17 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: Nothing enables module {{ $labels.module }} any more, so its release is frozen.
+          summary: The flag or the source of module {{ $labels.module }} has vanished, so its release is frozen.
           description: "`kubectl -n {{ $labels.namespace }} get moduleconfig {{ $labels.module }}` says how to bring it back or remove it."
+
+      - alert: AddonOperatorSourceNotReady
+        expr: max by (namespace, source) (addon_operator_source_ready) == 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: ModuleSource {{ $labels.source }} delivers no new revisions.
+          description: "`addon-operator source list --namespace {{ $labels.namespace }}` says why."
 
       - alert: AddonOperatorQueueStuck
         expr: max by (namespace, queue) (addon_operator_tasks_queue_length) > 0

@@ -1,4 +1,4 @@
-"""The commands at the top of docs/deploying.md, with the bundled modules."""
+"""The commands of docs/deploying.md for an image of one's own, with the bundled modules."""
 
 import re
 import shlex
@@ -20,7 +20,7 @@ def namespace():
 
 
 def test_from_install_to_ready(namespace):
-    commands = re.search(r"```sh\n(.*?)```", GUIDE.read_text(), re.DOTALL)[1]
+    commands = re.search(r"## Modules in your own image.*?```sh\n(.*?)```", GUIDE.read_text(), re.DOTALL)[1]
     for line in commands.replace("registry.example/addons:1", IMAGE).replace("my-module", "status-proxy").splitlines():
         if not line.startswith("docker "):
             run(*shlex.split(line))

@@ -43,10 +43,14 @@ def _run(*command, cwd, env=None):
 
 
 def docker_registry():
-    """conda-forge has none. Debian's package is unpacked into the cache, since installing it starts a server."""
+    """conda-forge has none. Debian's package is unpacked into the cache, since installing it starts a server.
+
+    None on a machine without apt.
+    """
     if found := shutil.which("docker-registry"):
         return found
-    assert shutil.which("apt-get"), "without apt-get, put the CNCF's Distribution on PATH as docker-registry"
+    if not shutil.which("apt-get"):
+        return None
     program = user_cache() / "docker-registry"
     program.parent.mkdir(parents=True, exist_ok=True)
     with program.with_suffix(".lock").open("w") as lock:
@@ -78,6 +82,7 @@ class Relay(socketserver.ThreadingTCPServer):
     """A TCP proxy. A fault is an attribute, and holds for new connections until `clear()`.
 
     `away` closes them at once, `stalled` never answers, and `cut_after` ends them after that many bytes of reply.
+    `swapped` is a pair of byte strings of one length, and replies have the second in place of the first.
     `sent` has all that clients have sent, and `connections` counts them.
     """
 
@@ -90,7 +95,7 @@ class Relay(socketserver.ThreadingTCPServer):
         self.clear()
 
     def clear(self):
-        self.away, self.stalled, self.cut_after = False, False, None
+        self.away, self.stalled, self.cut_after, self.swapped = False, False, None, (b"", b"")
 
     def finish_request(self, client, _):
         self.connections += 1
@@ -103,7 +108,7 @@ class Relay(socketserver.ThreadingTCPServer):
                     threading.Thread(target=self._pass_requests, args=[client, server], daemon=True).start()
                     left = self.cut_after or 2**62
                     while left and (chunk := server.recv(min(left, 65536))):
-                        client.sendall(chunk)
+                        client.sendall(chunk.replace(*self.swapped))
                         left -= len(chunk)
 
     def _pass_requests(self, client, server):
@@ -113,6 +118,18 @@ class Relay(socketserver.ThreadingTCPServer):
                 server.sendall(chunk)
         with suppress(OSError):
             server.shutdown(socket.SHUT_WR)
+
+
+class _Password(Relay):
+    """For a registry that cannot ask for one itself."""
+
+    def finish_request(self, client, address):
+        if f"Authorization: Basic {BASIC}".encode() in client.recv(65536, socket.MSG_PEEK):
+            return super().finish_request(client, address)
+        client.recv(65536)
+        body = '{"errors": [{"code": "UNAUTHORIZED", "message": "authentication required"}]}'
+        headers = f'WWW-Authenticate: Basic realm="registry"\r\nContent-Length: {len(body)}'
+        return client.sendall(f"HTTP/1.0 401 Unauthorized\r\n{headers}\r\n\r\n{body}".encode())
 
 
 class _Server:
@@ -262,11 +279,6 @@ class Registry(_Server):
         pushed = self.tool("crane", "append", "--oci-empty-base", "-f", "layer.tgz", "-t", f"{self.name}:{tag}")
         return pushed.rpartition("@")[2]
 
-    def stored(self, digest):
-        """The file in which the registry keeps a layer or a manifest."""
-        hexadecimal = digest.removeprefix("sha256:")
-        return self.root / "storage/docker/registry/v2/blobs/sha256" / hexadecimal[:2] / hexadecimal / "data"
-
     def new_key(self, name):
         """Make a cosign key pair, and return its public half."""
         self.tool("cosign", "generate-key-pair", f"--output-key-prefix={name}")
@@ -278,10 +290,13 @@ class Registry(_Server):
         self.tool("cosign", *command, f"--key={key}.key", *offline, f"{self.name}@{digest}")
 
     def _start(self):
-        port = free_port()
+        port, program = free_port(), docker_registry()
+        if not program:
+            self._spawn(port, "crane", "registry", "serve", f"--address=127.0.0.1:{port}")
+            return self._running.enter_context(_in_thread(_Password(port))).port if self.private else port
         config = {"version": "0.1", "http": {"addr": f"127.0.0.1:{port}"}}
         config["storage"] = {"filesystem": {"rootdirectory": str(self.root / "storage")}}
         if self.private:
             passwords = self.tree.write("../htpasswd", f"{USERNAME}:{_BCRYPTED}\n")
             config["auth"] = {"htpasswd": {"realm": "registry", "path": str(passwords)}}
-        return self._spawn(port, docker_registry(), "serve", self.tree.write("../registry.yaml", dump(config)))
+        return self._spawn(port, program, "serve", self.tree.write("../registry.yaml", dump(config)))

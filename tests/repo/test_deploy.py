@@ -21,7 +21,8 @@ def test_the_committed_manifests_are_current():
 
 
 def test_crds_prints_what_install_applies():
-    assert yaml.safe_load(cli("crds").stdout) in manifests(Installation())
+    applied = [manifest for manifest in manifests(Installation()) if manifest["kind"] == "CustomResourceDefinition"]
+    assert list(yaml.safe_load_all(cli("crds").stdout)) == applied
 
 
 @pytest.mark.parametrize(("replicas", "elects", "strategy"), [(1, False, "Recreate"), (2, True, "RollingUpdate")])

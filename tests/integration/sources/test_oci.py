@@ -21,7 +21,7 @@ def version(modules):
 
 
 def manifest_of(registry, digest):
-    return json.loads(registry.stored(digest).read_bytes())
+    return json.loads(registry.tool("crane", "manifest", f"{registry.name}@{digest}"))
 
 
 def put_manifest(registry, manifest):
@@ -41,7 +41,7 @@ async def test_each_kind_of_ref_and_a_moved_tag(registry, follow):
     modules = await follow(registry).fetch(first)
     assert version(modules) == "1" and os.access(modules / "app/version", os.X_OK)
     assert version(await follow(registry).fetch()) == "2"
-    await follow(registry, ref={"tag": "gone"}).fails("FetchFailed", "manifest unknown")
+    await follow(registry, ref={"tag": "gone"}).fails("FetchFailed", "MANIFEST_UNKNOWN")
     await follow(registry, ref={"semver": "2.x"}).fails("FetchFailed", "no tag in the range 2.x")
 
 
@@ -64,11 +64,11 @@ async def test_content_that_is_refused(registry, follow, monkeypatch):
 
 async def test_content_must_have_its_digest(registry, follow):
     first, second = publish(registry, "1"), publish(registry, "2")
-    layer = registry.stored(manifest_of(registry, first)["layers"][0]["digest"])
-    content = layer.read_bytes()
-    layer.write_bytes(content[:4] + bytes(4) + content[8:])  # only gzip's timestamp differs
-    await follow(registry).fails("FetchFailed", "checksum", first)
-    registry.stored(first).write_bytes(registry.stored(second).read_bytes())
+    header = (registry.root / "layer.tgz").read_bytes()[:8]
+    registry.relay.swapped = header, header[:4] + bytes(4)  # only gzip's timestamp differs
+    await follow(registry).fails("FetchFailed", "checksum", second)
+    layers = [manifest_of(registry, digest)["layers"][0]["digest"].encode() for digest in (first, second)]
+    registry.relay.swapped = layers
     await follow(registry).fails("FetchFailed", "digest", first)
 
 
