@@ -22,7 +22,7 @@ _TEMPLATE = """\
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: benchmark}
-data: {all: "{{ .Values.global.all }}", one: "{{ .Values.global.one }}"}
+data: {all: "{{ (.Values.global).all }}", one: "{{ (.Values.global).one }}"}
 """
 
 
@@ -45,18 +45,34 @@ def _median(change: Callable[[int], None]) -> float:
     return statistics.median(times)
 
 
+def _create_crds(op: Operator, chart: Path) -> None:
+    """Left to itself, Helm 4 does not wait until they are served, and fails on a busy machine."""
+    files = [file for file in chart.rglob("crds/*.yaml") if "templates" not in file.parts]
+    if flags := [f"--filename={file}" for file in files if "kind: CustomResourceDefinition" in file.read_text()]:
+        names = op.cluster.tool("kubectl", "create", "--validate=false", "--output=name", *flags).split()
+        op.cluster.tool("kubectl", "wait", "--for=condition=Established", *names)
+
+
 def measure_helm(op: Operator, tree: Tree, charts: Path) -> Figures:
     copies = _copy(charts, tree)
-    tuning = {"GOGC": "400", "HELM_QPS": "200", "HELM_BURST_LIMIT": "100000", "KUBECACHEDIR": str(tree.root / "cache")}
+    tuning = {
+        "GOGC": "400",
+        "GOMEMLIMIT": "100MiB",
+        "HELM_QPS": "200",
+        "HELM_BURST_LIMIT": "100000",
+        "KUBECACHEDIR": str(tree.root / "cache"),
+    }
     env = os.environ | tuning | {"KUBECONFIG": str(op.cluster.kubeconfig)}
     is_helm_4 = op.cluster.tool("helm", "version", "--short").startswith("v4")
-    flags = ["--take-ownership", "--disable-openapi-validation", *["--server-side=false"] * is_helm_4]
+    flags = ["--take-ownership", "--skip-crds", "--disable-openapi-validation", *["--server-side=false"] * is_helm_4]
 
     def helm(names: list[str], *command: str) -> None:
         def one(name: str) -> None:
-            subprocess.run(
-                ["helm", *command, name, copies[name], "-n", name, *flags], env=env, check=True, capture_output=True
-            )
+            if command[0] == "install":
+                _create_crds(op, copies[name])
+            arguments = ["helm", *command, name, copies[name], "-n", name, *flags]
+            done = subprocess.run(arguments, env=env, capture_output=True, text=True)
+            assert done.returncode == 0, done.stderr
 
         with ThreadPoolExecutor(_AT_ONCE) as pool:
             list(pool.map(one, names))

@@ -86,6 +86,7 @@ class Helm:
         }
         self._env = {
             "GOGC": "400",  # a short-lived process gains nothing from collecting early
+            "GOMEMLIMIT": "100MiB",  # unless it grows large
             "HELM_QPS": "200",
             "HELM_BURST_LIMIT": "400",
             **inherited,

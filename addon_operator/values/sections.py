@@ -152,7 +152,7 @@ class Section:
         found = [self._secret_values]
         for values in (self.values, *(layer.content for layer in self.config)):
             found.extend(self.schemas.sensitive_values(values))
-        return {*_texts(found), *self._slipped_keys}
+        return {*texts_in(found), *self._slipped_keys}
 
     @cached_property
     def _slipped_keys(self) -> frozenset[str]:
@@ -229,9 +229,9 @@ def _entries(value: Json) -> Iterator[tuple[str, Json]]:
             yield from _entries(item)
 
 
-def _texts(value: Json) -> Iterator[str]:
+def texts_in(value: Json) -> Iterator[str]:
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
+            yield from texts_in(item)
     elif value is not None and value != "" and not isinstance(value, bool):
         yield str(value)

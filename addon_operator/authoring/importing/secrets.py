@@ -6,7 +6,7 @@ groups of them, until it is clear which ones change a Secret.
 
 import base64
 import re
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
 from addon_operator.documents.jsonio import Json
@@ -14,6 +14,7 @@ from addon_operator.documents.paths import Steps, find, leaves, with_value
 from addon_operator.helm.masking import is_secret
 from addon_operator.helm.program import HelmFailed
 from addon_operator.helm.render.manifests import Manifest
+from addon_operator.values.sections import texts_in
 
 Render = Callable[[dict[str, Json]], Awaitable[Manifest]]
 
@@ -29,7 +30,7 @@ async def secret_paths(
     values: dict[str, Json], recorded: Manifest, render: Render, *, calls_lookup: bool
 ) -> list[Steps]:
     """A list counts as one value, as it does in the layers."""
-    held, candidates = contents_of_secrets(recorded), {path: v for path, v in leaves(values) if any(_texts(v))}
+    held, candidates = contents_of_secrets(recorded), {path: v for path, v in leaves(values) if any(texts_in(v))}
     found = {path for path, value in candidates.items() if _is_plainly_secret(path, value, held)}
     if not held:
         return sorted(found)
@@ -37,7 +38,9 @@ async def secret_paths(
     steady = first & second
 
     def is_part_of_one(path: Steps) -> bool:
-        return any(len(text) >= _SHORTEST_PART and text in whole for text in _texts(candidates[path]) for whole in held)
+        return any(
+            len(text) >= _SHORTEST_PART and text in whole for text in texts_in(candidates[path]) for whole in held
+        )
 
     async def search(paths: Sequence[Steps]) -> None:
         changed = values
@@ -65,8 +68,8 @@ async def secret_paths(
 def contents_of_secrets(manifest: Manifest) -> set[str]:
     texts = set()
     for secret in filter(is_secret, (*manifest.objects, *manifest.hooks)):
-        texts |= {*_texts(secret.get("stringData"))}
-        for text in _texts(secret.get("data")):
+        texts |= {*texts_in(secret.get("stringData"))}
+        for text in texts_in(secret.get("data")):
             with suppress(ValueError):  # a value that is given in base64 already is no longer that when it is changed
                 texts.add(base64.b64decode(text).decode(errors="replace"))
             texts.add(text)
@@ -78,17 +81,9 @@ def _is_plainly_secret(path: Steps, value: Json, held: set[str]) -> bool:
         return True
     return any(
         len(whole) >= _SHORTEST_EQUAL if whole == text else len(whole) >= _SHORTEST_PART and whole in text
-        for text in _texts(value)
+        for text in texts_in(value)
         for whole in held
     )
-
-
-def _texts(value: Json) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
-    elif value is not None and value != "" and not isinstance(value, bool):
-        yield str(value)
 
 
 def _marked(value: Json) -> Json:

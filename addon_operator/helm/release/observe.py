@@ -7,7 +7,7 @@ from addon_operator.documents.jsonio import Json
 from addon_operator.helm.release.decision import unfinished_revisions
 from addon_operator.helm.release.facts import CRD, KEPT_FROM, NAMESPACE, ObjectFacts, Owner, Rules, is_custom
 from addon_operator.helm.release.live import for_each, located, resource_of
-from addon_operator.helm.release.records import Record, Records
+from addon_operator.helm.release.records import Record, RecordGone, Records
 from addon_operator.helm.render.inputs import ReleaseKey
 from addon_operator.helm.render.manifests import Identity, Ref, annotations_of, labels_of, ref_of
 from addon_operator.kube.api import Api, ApiError, Query, Resource
@@ -153,11 +153,17 @@ class Observer:
         if self._others is None:
             histories, _ = await self._records.survey(())
             self._others = {
-                key: [ref_of(object, key.namespace) for object in await self._records.objects(history[-1])]
+                key: [ref_of(object, key.namespace) for object in await self._objects_in(history[-1])]
                 for key, history in histories.items()
                 if key != self.rules.release and self._records.is_ours(history[-1])
             }
         return next((f"release {key}" for key, refs in sorted(self._others.items()) if any(map(matches, refs))), "")
+
+    async def _objects_in(self, record: Record) -> list[Json]:
+        try:
+            return await self._records.objects(record)
+        except RecordGone:  # its module is being removed beside this one
+            return []
 
 
 def _is(listed: Ref, cluster_wide: Ref) -> bool:

@@ -279,11 +279,13 @@ class Records:
         try:
             return stored, await off_loop(len(stored["data"]["release"]) * 4, decode)
         except Exception as error:
-            cause = "it is gone" if stored is None else repr(error)
-            raise _Unreadable(
-                f"cannot read the release record {record.namespace}/{record.object_name}: {cause}"
-            ) from None
+            failure, cause = (RecordGone, "it is gone") if stored is None else (_Unreadable, repr(error))
+            raise failure(f"cannot read the release record {record.namespace}/{record.object_name}: {cause}") from None
 
 
 class _Unreadable(OperatorError):
+    pass
+
+
+class RecordGone(_Unreadable):
     pass

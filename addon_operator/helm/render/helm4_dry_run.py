@@ -1,8 +1,8 @@
 """Gets past Helm 4 the YAML that it spoils on the way to a post-renderer.
 
 It parses each document and writes it again. That takes lists apart, breaks or drops aliases, and changes the line
-breaks of folded blocks. None of it can be undone, so for such a chart the post-renderer is given the manifest of a dry
-run of the same command, which has no post-renderer.
+breaks of folded blocks. None of it can be undone, so for such a chart the post-renderer goes by our own render. If the
+chart can tell that from the real one, as by the revision's number, it goes by a dry run of the same command.
 """
 
 import re
@@ -13,7 +13,7 @@ from addon_operator.helm.program import Helm
 from addon_operator.helm.render.helm4_newlines import as_helm_3
 from addon_operator.helm.render.manifests import HELM_4_FILENAME, annotations_of, documents, source_comment
 
-# A match inside a text costs a needless dry run, and nothing else.
+# A match inside a text does no harm.
 _ANCHOR = r"&(?<![^\s\[{,]&)[\w-]"
 _FOLDED_BLOCK = r">(?<!\S>)[-+\d]*[ \t]*(?:#|\r?\n)"
 _LIST = r"""kind["']?\s*:\s*["']?\w*List\b"""

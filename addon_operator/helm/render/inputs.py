@@ -84,6 +84,10 @@ class Inputs:
     def tells_install_from_upgrade(self) -> bool:
         return self._mentions(rb"Is(?:Install|Upgrade)")
 
+    @cached_property
+    def reads_revision(self) -> bool:
+        return self._mentions(rb'\.Revision\b|Release\s+"Revision')
+
     def digest(self, served: "Served | None") -> str:
         cluster = [served.version, served.apis if self.asks_for_apis else ()] if served else []
         rest = jsonio.dumps([self.chart.digest, self.module.definition.digest, self.transform.fingerprint, cluster])

@@ -1,10 +1,11 @@
 """Manifests, and the objects and Helm hooks in them."""
 
 import hashlib
+import marshal
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from addon_operator.documents import jsonio, yamlio
@@ -12,6 +13,7 @@ from addon_operator.documents.jsonio import Json
 
 KEEP = {"helm.sh/resource-policy": "keep"}
 HELM_4_FILENAME = "postrenderer.helm.sh/postrender-filename"
+_WORTH_REMEMBERING = 10_000  # characters
 
 Identity = tuple[str, str, str, str]  # group, kind, namespace and name
 
@@ -53,7 +55,7 @@ class Manifest:
     text: str
     objects: list[Json]  # without Helm's hooks
     hooks: Sequence[Json] = ()
-    spoilt_by_helm_4: bool = False  # as the chart spells it, on the way to a post-renderer
+    as_rendered: str = ""  # before any change of ours, and with Helm's hooks
     unpatched: "Manifest | None" = None  # the objects before `release.patches`, if there are any
 
     @cached_property
@@ -106,11 +108,20 @@ def merge_patch(old: Json, new: Json) -> Json:
 
 
 def documents(manifest: str) -> Iterator[tuple[str, Json]]:
-    for text in re.split(r"^---[ \t]*\r?(?:\n|\Z)", manifest, flags=re.MULTILINE):
-        source = re.search(r"^# Source: (.*)", text, re.MULTILINE)
-        name = f"rendered {source[1] if source else 'manifest'}"
-        for document in yamlio.load_all(text, name, strict=False):
+    for text in re.split(r"---(?<![^\n]---)[ \t]*\r?(?:\n|\Z)", manifest):
+        for document in marshal.loads(_parsed_before(text)) if len(text) > _WORTH_REMEMBERING else _parsed(text):
             yield text, document
+
+
+def _parsed(text: str) -> list[Json]:
+    source = re.search(r"^# Source: (.*)", text, re.MULTILINE)
+    return yamlio.load_all(text, f"rendered {source[1] if source else 'manifest'}", strict=False)
+
+
+@lru_cache(maxsize=128)
+def _parsed_before(text: str) -> bytes:
+    """A large chart's CRDs and dashboards are in every render and record, and take seconds to parse each time."""
+    return marshal.dumps(_parsed(text))
 
 
 def flatten(document: Json) -> list[Json]:

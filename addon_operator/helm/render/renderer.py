@@ -129,11 +129,12 @@ class Renderer:
             flags.append(f"--kube-version={served.version}")
         async with self.staged(inputs) as (_, release):
             text = await self.helm.run(["template", *release, *flags], timeout=300)
-        patched, unpatched = await self.patched(inputs, helm4_newlines.as_helm_3(text))
+        text = helm4_newlines.as_helm_3(text)
+        patched, unpatched = await self.patched(inputs, text)
 
         def parsed() -> Manifest:
             manifest = inputs.transform.apply(patched, hooks=False)
-            return replace(manifest, spoilt_by_helm_4=helm4_dry_run.would_be_spoilt(text), unpatched=unpatched)
+            return replace(manifest, as_rendered=text, unpatched=unpatched)
 
         return await off_loop(len(text), parsed)
 
@@ -149,7 +150,8 @@ class Renderer:
     async def unspoilt(self, inputs: Inputs, rendered: Manifest, command: Sequence[str]) -> str | None:
         """What the post-renderer of this command is to take in place of its input, if Helm 4 may spoil that."""
         unseen = command[0] == "install" and inputs.tells_install_from_upgrade  # `rendered` is of an upgrade
-        if await self.helm.major() < 4 or not (rendered.spoilt_by_helm_4 or unseen):
+        if await self.helm.major() < 4 or not (unseen or helm4_dry_run.would_be_spoilt(rendered.as_rendered)):
             return None
-        text = await helm4_dry_run.manifest_of(self.helm, command)
+        may_differ = unseen or inputs.reads_revision
+        text = await helm4_dry_run.manifest_of(self.helm, command) if may_differ else rendered.as_rendered
         return await off_loop(len(text), lambda: helm4_dry_run.for_post_renderer(text))
