@@ -176,6 +176,6 @@ def test_rights_in_one_namespace_are_enough(op, cluster, proxy, app):
     until(lambda: op.phases() == {"app": "Disabled"} and not op.configmap("app"), "the module is removed")
 
     warnings = [record["msg"] for record in op.records("warn") if "is absent" not in record["msg"]]
-    subjects = "Secret addon-operator", "remembered", "ModuleConfig", "namespaces", "Lease"
+    subjects = "Secret addon-operator", "remembered", "ModuleConfig", "namespaces", "Lease", "Events"
     counts = [sum(subject in warning for warning in warnings) for subject in subjects]
-    assert (counts, len(warnings), op.records("error")) == ([1] * 5, 5, []), warnings
+    assert (counts, len(warnings), op.records("error")) == ([1] * 6, 6, []), warnings

@@ -87,7 +87,7 @@ def test_once_installs_the_bundled_modules_whatever_the_environment_says(env):
     env |= {"KUBE_SERVER": nowhere, "HELM_KUBEAPISERVER": nowhere, "KUBE_CONTEXT": "prod", "ADDON_OPERATOR_HA": "true"}
     done = cli("dev", "--once", f"--helm={env.get('HELM') or 4}", env=env, cwd=ROOT, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert re.findall(r"^(\S+) +Ready +(\S+)", done.stdout, re.MULTILINE) == [
+    assert re.findall(r"^(\S+) +Ready +\S+ +(\S+)", done.stdout, re.MULTILINE) == [
         ("priority-classes", "1"),
         ("internal-ca", "-"),
         ("namespace-defaults", "1"),

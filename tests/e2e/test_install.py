@@ -71,7 +71,7 @@ def test_replicas_that_were_scaled_up_by_hand_get_an_election(op, cluster):
 
 
 def test_it_succeeds_only_when_kubectl_can_ask_for_module_configs(op, cluster):
-    rival = yaml.safe_load(op.ask("crds"))
+    rival, _ = yaml.safe_load_all(op.ask("crds"))
     cluster.tool("kubectl", "delete", "crd", rival["metadata"]["name"], "--ignore-not-found")
     rival["metadata"]["name"] = "rivals.addon-operator.io"
     rival["spec"]["names"] = {"kind": "Rival", "plural": "rivals", "shortNames": ["moduleconfigs"]}
@@ -115,11 +115,11 @@ def test_electing_pods_never_run_beside_one_that_does_not_elect(op, cluster):
     op.ask("install")
     [old] = until(lambda: pods(op), "there is a pod")
     held = f"/api/v1/namespaces/{op.namespace}/pods/{old['metadata']['name']}"
-    cluster.patch(held, {"metadata": {"finalizers": ["example.com/slow-to-stop"]}})
+    cluster.create(f"{held}/binding", {"metadata": {"name": old["metadata"]["name"]}, "target": {"name": "slow-node"}})
     refused = cli("install", "--replicas=2", "--timeout=1s", env=op.env)
     assert refused.returncode == 1 and "has not stopped" in refused.stderr
     assert [elects(pod) for pod in pods(op)] == [False]
-    cluster.patch(held, {"metadata": {"finalizers": None}})
+    cluster.delete(f"{held}?gracePeriodSeconds=0")  # as its kubelet would
     op.ask("install", "--replicas=2")
     until(lambda: [elects(pod) for pod in pods(op)] == [True, True], "two pods elect")
     op.ask("install", "--replicas=1")

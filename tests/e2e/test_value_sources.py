@@ -126,7 +126,10 @@ def test_module_configs_tell_what_is_wrong_and_refuse_invalid_settings(op, tree,
         kubectl("wait", "--for=jsonpath={.status.phase}=Failed", "moduleconfig/app")
         table = kubectl("get", "moduleconfigs")
         assert "unlucky size" in table and "offEnabled is set to false" in table
-        assert [(c["type"], c["status"]) for c in status("app")["conditions"]] == [("Ready", "False")]
+        assert [(c["type"], c["status"]) for c in status("app")["conditions"]] == [
+            ("Ready", "False"),
+            ("Healthy", "True"),
+        ]
         failure = until(lambda: [event for event in events(op) if event["type"] == "Warning"], "it is an Event")[0]
         assert (failure["involvedObject"]["name"], failure["reason"]) == ("app", "Failed")
 

@@ -109,11 +109,8 @@ class Proxy:
             headers = {} if retry_after is None else {"Retry-After": str(retry_after)}
             if isinstance(body, str):
                 return web.Response(status=status, headers=headers, text=body, content_type="text/html")
-            content = (
-                _status(status, "injected fault: the server is currently unable to handle the request")
-                if body is None
-                else body
-            )
+            cause = "the server is currently unable to handle the request" if status >= 429 else "it is refused"
+            content = _status(status, f"injected fault: {cause}") if body is None else body
             return web.json_response(content, status=status, headers=headers)
 
         return self._add(action, **when)

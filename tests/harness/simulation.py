@@ -219,13 +219,13 @@ class World:
 
     # What happens to the operator
 
-    def reload(self):
+    def reload(self, edited=()):
         self.modules = in_running_order([*self.files.values()])
         ours = {ReleaseKey("ns", name): self.releases_of(name)[0] for name in self.releases}
         started = dict.fromkeys(self.states, "") | {name: s.key for name, s in self.saved.items() if s.has_started}
         modules = [*self.modules, *gone_modules(self.modules, ours, started, "ns")]
         self._read_config(m.name for m in modules)
-        self.triggers.modules_loaded(modules, functools.partial(Runner, self), (), Cause(RELOAD))
+        self.triggers.modules_loaded(modules, functools.partial(Runner, self), edited, Cause(RELOAD))
 
     def _read_config(self, names):
         flags = {name: {CONFIG_MAP: flag} for name, flag in self.flags.items() if flag is not None}

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 import tarfile
 import threading
 from functools import partial
@@ -267,6 +268,7 @@ def third_party_chart(tree, packed):
 async def test_a_chart_path(app, tree, packed):
     chart = third_party_chart(tree, packed)
     chart.rename(app.path / chart.name)
+    shutil.rmtree(app.path / "templates")
     mapping = {"values": "{size: .app.count, global}"} if packed else {}
     app.write("module.yaml", {"chart": {"path": chart.name, **mapping}})
     await app.apply(**{"count" if packed else "size": 20_000_000})

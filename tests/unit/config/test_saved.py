@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from addon_operator.config.saved import Pause, Saved, SavedRevision, decode, encode
 from addon_operator.documents.paths import ABSENT
 from addon_operator.modules.flags import Memory
+from addon_operator.modules.source_directory import Outline
 from addon_operator.values.dynamic import Result, Setter
 
 # Never edit this text: every later release must read it.
@@ -43,7 +44,10 @@ WITH_A_PAUSE_AND_HISTORY = (
     + b""", "lastRun": {"hooks": "d1"}, "settings": {"HELM_DRIVER": "secret"},
  "pause": {"reason": "incident", "since": "2030-01-01T00:00:00Z", "until": null},
  "history": [{"revision": 2, "uid": "u", "cause": "why", "changed": ["myApp.a"], "objects": {"update": 1},
-   "digests": {"chart": "d2"}}]}"""
+   "digests": {"chart": "d2"}, "source": "platform@abc"}],
+ "source": "platform",
+ "outline": {"revision": "abc", "path": "modules", "files": {"values.yaml": "{}"}, "versions": {"my-app": null},
+   "with_hooks": ["my-app"]}}"""
 )
 
 
@@ -54,7 +58,9 @@ def test_the_optional_fields_are_read_and_written_whole():
         last_run={"hooks": "d1"},
         settings={"HELM_DRIVER": "secret"},
         pause=Pause("incident", "2030-01-01T00:00:00Z"),
-        history=(SavedRevision(2, "u", "why", ["myApp.a"], {"update": 1}, {"chart": "d2"}),),
+        history=(SavedRevision(2, "u", "why", ["myApp.a"], {"update": 1}, {"chart": "d2"}, "platform@abc"),),
+        source="platform",
+        outline=Outline("abc", "modules", {"values.yaml": "{}"}, {"my-app": None}, ["my-app"]),
     )
     assert decode(encode(name, saved))[1] == saved
 

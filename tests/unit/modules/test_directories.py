@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from addon_operator.errors import InvalidInput, OperatorError
-from addon_operator.modules import sources
+from addon_operator.modules import directories
 from addon_operator.modules.directories import Directories
 from addon_operator.modules.revisions import digest_of
 from addon_operator.settings import Settings
@@ -73,15 +73,15 @@ def test_a_module_that_a_swap_leaves_alone_keeps_its_digest_and_gets_a_path_that
 
 def test_a_swap_in_the_middle_of_reading_has_it_read_again(modules, source, monkeypatch):
     mount(modules, {"old/values.yaml": ""})
-    discover, swaps = sources.discover, [{"new/values.yaml": ""}]
+    discover, swaps = directories.discover, [{"new/values.yaml": ""}]
 
-    def overtaken(settings):
+    def overtaken(settings, sources):
         catalog = discover(settings)
         if swaps:
             mount(modules, swaps.pop())
         return catalog
 
-    monkeypatch.setattr(sources, "discover", overtaken)
+    monkeypatch.setattr(directories, "discover", overtaken)
     assert by_name(source.read()).keys() == {"new"}
 
 

@@ -244,6 +244,6 @@ async def test_a_reload_ends_the_wait_for_workloads_that_the_directorys_values_m
     world.helm = lambda state: state.runner.superseded.wait() if now() < 60 else sleep(0)
     async with world.operator() as converger:
         await sleep(60)
-        world.reload()
+        world.reload(edited=["a"])
         await sleep(60)
         assert converger.ready
