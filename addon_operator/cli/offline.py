@@ -56,6 +56,12 @@ def _running(debug_socket: str | None, *, offline: bool, needed: bool, files: by
     return None
 
 
+def _warn(text: str) -> None:
+    from addon_operator.authoring.tables import printable
+
+    click.echo(f"Warning: {printable(text)}", err=True)
+
+
 def _for_files(flags: dict[str, str | None]) -> dict[str, str | None]:
     """With the local files, --namespace is the one that an operator would run in."""
     if "kube_context" in named_cluster():
@@ -136,7 +142,7 @@ def render(
     from addon_operator.values.overrides import Overrides
 
     settings = settings_from(_for_files(flags))
-    loaded = from_files.load(settings, name, config_files)
+    loaded = from_files.load(settings, name, config_files, _warn)
     assert loaded.module
     try:
         rendering = render_files(
@@ -193,7 +199,7 @@ def values(
         from addon_operator.documents import yamlio
         from addon_operator.offline import values as from_files
 
-        view = from_files.load(settings_from(_for_files(flags)), name, config_files).view
+        view = from_files.load(settings_from(_for_files(flags)), name, config_files, _warn).view
         assert view.own
         if not explain:
             both = {s.key: s.values if show_secrets else s.masked(s.values) for s in (view.global_section, view.own)}

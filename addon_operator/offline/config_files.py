@@ -65,6 +65,8 @@ def read_config_files(paths: Sequence[Path], name: str) -> ConfigFiles:
                 own_name = name
             elif kind != "ModuleConfig" or not str(manifest.get("apiVersion")).startswith("addon-operator.io/"):
                 continue
+            if not own_name:
+                raise InvalidInput(file, "a ModuleConfig has no metadata.name")
             if first := seen.get((kind, own_name)):
                 raise InvalidInput(file, f"{kind} {own_name} is in {first} already")
             seen[kind, own_name] = file

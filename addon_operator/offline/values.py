@@ -1,6 +1,6 @@
 """A module's values from the files alone, layered and validated by the operator's own code."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from addon_operator.documents import yamlio
@@ -19,9 +19,12 @@ from addon_operator.values.view import ValuesView
 NAMESPACE = "default"
 
 
-def load(settings: Settings, name: str, config_files: Sequence[Path]) -> "OfflineValues":
+def load(settings: Settings, name: str, config_files: Sequence[Path], warn: Callable[[str], None]) -> "OfflineValues":
     catalog, sources = discover(settings), read_config_files(config_files, settings.config_map).sources
-    return OfflineValues(settings, catalog, catalog.find(name), sources)
+    loaded = OfflineValues(settings, catalog, catalog.find(name), sources)
+    for warning in resolve(sources, loaded.store.sections, {}).warnings:
+        warn(warning)
+    return loaded
 
 
 class OfflineValues:

@@ -25,7 +25,9 @@ def as_markdown(plan: Plan) -> str:
     )
     rest += _list("Notes", [*map(_code, plan.notes)])
     rest += ["\n| Module | Action | Objects | Why |\n|---|---|---|---|\n"] * bool(shown) + [*map(_row, shown)]
-    rest += [_folded(m, object) for m in shown for object in m.objects if object.action not in ("delete", "keep")]
+    # Workloads first, or in a new version of a large chart the changed labels of all else would fill the room.
+    diffs = sorted(plan.objects("replace", "adopt", "update", "create"), key=lambda entry: not entry[1].restarts_pods)
+    rest += [_folded(*entry) for entry in diffs]
 
     room, left_out = LONGEST - _ROOM_FOR_THE_END - sum(map(len, must)), 0
 
