@@ -46,7 +46,8 @@ def trouble_of(pod: Json) -> str:
             return "ImagePullBackOff" if reason == "ErrImagePull" else str(reason)
     for crash in crashes(pod):
         cause = f"exit code {crash.exit_code}" if crash.reason in ("", "Error", "Completed") else crash.reason
-        return cause if status.get("phase") == "Failed" else f"CrashLoopBackOff ({cause})"
+        is_over = status.get("phase") == "Failed" or pod.get("spec", {}).get("restartPolicy") == "Never"
+        return cause if is_over else f"CrashLoopBackOff ({cause})"
     if any(c.get("state", {}).get("waiting", {}).get("reason") == "CrashLoopBackOff" for c in _containers(pod)):
         return "CrashLoopBackOff"
     scheduled = condition_of(pod, "PodScheduled")

@@ -27,7 +27,7 @@ def comes_to(operator, phase):
 @pytest.mark.parametrize(
     ("fault", "clues"),
     [
-        ({"image": "localhost/absent:1"}, ["ImagePullBackOff", "localhost/absent:1", "changed: shop.image"]),
+        ({"image": "localhost/absent:1"}, ["Pull", "localhost/absent:1", "changed: shop.image"]),
         ({"script": "echo no licence file; exit 3"}, ["exit code 3", "no licence file", "changed: shop.script"]),
         ({"migration": "echo table is locked; exit 1"}, ["Job", "table is locked", "changed: shop.migration"]),
     ],

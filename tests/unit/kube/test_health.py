@@ -109,6 +109,7 @@ def test_a_pods_trouble_is_the_same_throughout_a_crash_loop():
         (pod("Pending", state={"waiting": {"reason": "ContainerCreating"}}), ""),
         (pod("Pending", state={"waiting": {"reason": "ErrImagePull"}}), "ImagePullBackOff"),
         (pod(state={"waiting": {"reason": "CrashLoopBackOff"}}), "CrashLoopBackOff"),
+        (pod(state={"terminated": {"exitCode": 1}}) | {"spec": {"restartPolicy": "Never"}}, "exit code 1"),
         (pod(state={"terminated": {"exitCode": 137, "reason": "OOMKilled"}}), "CrashLoopBackOff (OOMKilled)"),
         (pod("Failed", state={"terminated": {"exitCode": 1, "reason": "Error"}}), "exit code 1"),
         (pod(state={"running": {}}, ready=True, lastState={"terminated": {"exitCode": 1}}), ""),
