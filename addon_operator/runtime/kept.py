@@ -54,7 +54,7 @@ class KeptObjects:
 
     async def take_back(self, identities: Collection[Identity]) -> None:
         """These objects are a module's again."""
-        refs = [ref for _, ref in self.listed() if ref.identity in identities]
+        refs = [ref for _, ref in self._followed if ref.identity in identities]
         await self._shields.take_back(refs)
 
     def _of(self, module: str) -> tuple[tuple[str, ...], ...]:

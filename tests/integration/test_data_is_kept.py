@@ -91,3 +91,14 @@ async def test_a_custom_resource_stays_if_it_owns_a_claim_and_any_object_if_it_i
     live.edit(notes, metadata={"annotations": {KEEP: "keep"}})
     await app.uninstall()
     assert [bool(live.uid(item)) for item in (database, plain, notes)] == [True, False, True]
+
+
+async def test_a_claim_that_is_adopted_just_before_it_is_labelled_does_not_count_as_kept(app):
+    async def adopted_meanwhile(orphans):
+        app.objects.edit(claim(), metadata={"annotations": {"meta.helm.sh/release-name": "other"}})
+
+    app.ship(when(".Values.app.db", claim()), config_map("rest"))
+    await app.apply(db=True)
+    app.keeping = adopted_meanwhile
+    await app.apply()
+    assert app.objects.uid(claim()) and is_plain(app, claim())

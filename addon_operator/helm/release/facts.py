@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from addon_operator.documents.jsonio import Json
 from addon_operator.helm.render.inputs import ReleaseKey
-from addon_operator.helm.render.manifests import Identity, Ref
+from addon_operator.helm.render.manifests import Identity, Ref, annotations_of
 
 # Stored on users' objects: these names and their meanings must outlive every release of the operator.
 KEPT_FROM = "addon-operator.io/kept-from"  # a label
@@ -72,3 +72,9 @@ class Rules:
     delete_data: bool = False
     adopt: bool = False
     replace_immutable: bool = False
+
+
+def release_named_by(live: Json) -> ReleaseKey:
+    """By Helm's annotations. Its parts are empty if the object has none."""
+    annotations = annotations_of(live)
+    return ReleaseKey(*(annotations.get(f"meta.helm.sh/release-{part}", "") for part in ("namespace", "name")))

@@ -3,8 +3,8 @@
 from addon_operator import logs
 from addon_operator.documents.jsonio import Json
 from addon_operator.helm.release.change import Action, Change, ObjectChange
-from addon_operator.helm.release.facts import ADDED_KEEP, KEPT_FROM
-from addon_operator.helm.release.live import find_resource, patch_metadata
+from addon_operator.helm.release.facts import ADDED_KEEP, KEPT_FROM, release_named_by
+from addon_operator.helm.release.live import find_resource, get_live, patch_metadata
 from addon_operator.helm.release.progress import Progress
 from addon_operator.helm.release.records import OWNER_CONFIG_MAP, OWNER_NAMESPACE
 from addon_operator.helm.render.manifests import KEEP, Ref, annotations_of, labels_of
@@ -20,6 +20,9 @@ async def mark_orphans(api: Api, change: Change, labels: dict[str, str], progres
         await progress.keeping(orphans)
     for kept in orphans:
         await patch_metadata(api, kept.ref, {"labels": labels})
+        # Another module may have adopted it since the gate looked, and found no label to take off.
+        if release_named_by(await get_live(api, kept.ref)) != release_named_by(kept.facts.live):
+            await patch_metadata(api, kept.ref, {"labels": dict.fromkeys(labels)})
 
 
 def orphan_labels(module: str, owner: tuple[str, str]) -> dict[str, str]:

@@ -5,11 +5,20 @@ from dataclasses import dataclass, replace
 
 from addon_operator.documents.jsonio import Json
 from addon_operator.helm.release.decision import unfinished_revisions
-from addon_operator.helm.release.facts import CRD, KEPT_FROM, NAMESPACE, ObjectFacts, Owner, Rules, is_custom
+from addon_operator.helm.release.facts import (
+    CRD,
+    KEPT_FROM,
+    NAMESPACE,
+    ObjectFacts,
+    Owner,
+    Rules,
+    is_custom,
+    release_named_by,
+)
 from addon_operator.helm.release.live import for_each, located, resource_of
 from addon_operator.helm.release.records import Record, RecordGone, Records
 from addon_operator.helm.render.inputs import ReleaseKey
-from addon_operator.helm.render.manifests import Identity, Ref, annotations_of, labels_of, ref_of
+from addon_operator.helm.render.manifests import Identity, Ref, labels_of, ref_of
 from addon_operator.kube.api import Api, ApiError, Query, Resource
 
 _CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims", True)
@@ -71,9 +80,7 @@ class Observer:
         ]
 
     async def _with_owner(self, facts: ObjectFacts) -> ObjectFacts:
-        annotations = annotations_of(facts.live)
-        key = ReleaseKey(*(annotations.get(f"meta.helm.sh/release-{part}", "") for part in ("namespace", "name")))
-        if not all(key):
+        if not all(key := release_named_by(facts.live)):
             return facts
         if key not in self._owners:
             self._owners[key] = await self._owner(key)

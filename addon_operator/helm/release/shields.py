@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from addon_operator.documents.jsonio import Json
 from addon_operator.helm.release import keeping
 from addon_operator.helm.release.change import Action, Change
-from addon_operator.helm.release.facts import ADDED_KEEP
+from addon_operator.helm.release.facts import ADDED_KEEP, KEPT_FROM
 from addon_operator.helm.release.live import get_live, patch_metadata
-from addon_operator.helm.render.manifests import KEEP, Identity, Ref, annotations_of
+from addon_operator.helm.render.manifests import KEEP, Identity, Ref, annotations_of, labels_of
 from addon_operator.kube.api import Api
 
 
@@ -49,9 +49,9 @@ class Shields:
                 if not self._over(doomed.ref):
                     await keeping.unmark(self._api, doomed.ref, doomed.facts.live)
         for kept in change.of(Action.KEEP):
-            if not KEEP.items() <= annotations_of(await get_live(self._api, kept.ref)).items():
+            if not KEEP.items() <= annotations_of(live := await get_live(self._api, kept.ref)).items():
                 await patch_metadata(self._api, kept.ref, {"annotations": KEEP | {ADDED_KEEP: "true"}})
-                shield.borrowed += [] if kept.is_orphan else [kept.ref]
+                shield.borrowed += [] if KEPT_FROM in labels_of(live) else [kept.ref]
 
     async def take_back(self, refs: Sequence[Ref], wanted: Json = None) -> None:
         """Takes our marks off these objects, as soon as no helm relies on them."""
