@@ -3,7 +3,7 @@
 import pytest
 
 from addon_operator.helm.release.rollback import RolledBack
-from tests.harness.objects import KEEP, claim, config_map, helm_hook, owned_by, when
+from tests.harness.objects import KEEP, KEPT_FROM, claim, config_map, helm_hook, owned_by, when
 
 
 def is_plain(app, item):
@@ -102,3 +102,18 @@ async def test_a_claim_that_is_adopted_just_before_it_is_labelled_does_not_count
     app.keeping = adopted_meanwhile
     await app.apply()
     assert app.objects.uid(claim()) and is_plain(app, claim())
+
+
+async def test_a_claim_that_its_new_owner_drops_while_our_helm_runs_stays_labelled(app):
+    def dropped_before_helm(operation):
+        if operation == "upgrade":
+            app.objects.edit(claim(), metadata={"labels": {KEPT_FROM: "other"}})
+        return timed(operation)
+
+    app.install_by_hand("--set=app.maps=null", name="other")
+    app.ship(when(".Values.app.db", claim()), config_map("rest"))
+    await app.apply(db=True)
+    app.objects.edit(claim(), metadata={"annotations": {"meta.helm.sh/release-name": "other"}})
+    timed, app.timed = app.timed, dropped_before_helm
+    await app.apply()
+    assert app.objects.uid(claim()) and app.objects.kept_from(claim()) == "other"

@@ -40,7 +40,7 @@ class Shields:
             self._in_use.remove(shield)
             shield.ended.set()
             if not ((task := asyncio.current_task()) and task.cancelling()):
-                await self.take_back(shield.borrowed)
+                await self.take_back(shield.borrowed, unless_kept=True)
 
     async def put_on(self, shield: Shield, change: Change) -> None:
         async with self._turn:
@@ -53,13 +53,18 @@ class Shields:
                 await patch_metadata(self._api, kept.ref, {"annotations": KEEP | {ADDED_KEEP: "true"}})
                 shield.borrowed += [] if KEPT_FROM in labels_of(live) else [kept.ref]
 
-    async def take_back(self, refs: Sequence[Ref], wanted: Json = None) -> None:
-        """Takes our marks off these objects, as soon as no helm relies on them."""
+    async def take_back(self, refs: Sequence[Ref], wanted: Json = None, *, unless_kept: bool = False) -> None:
+        """Takes our marks off these objects, as soon as no helm relies on them.
+
+        `unless_kept` is for another module's objects, which that module may have dropped and labelled meanwhile.
+        """
         for ref in refs:
             while True:
                 async with self._turn:
                     if not (shield := self._over(ref)):
-                        await keeping.unmark(self._api, ref, await get_live(self._api, ref), wanted)
+                        live = await get_live(self._api, ref)
+                        if not (unless_kept and KEPT_FROM in labels_of(live)):
+                            await keeping.unmark(self._api, ref, live, wanted)
                         break
                 await shield.ended.wait()
 
