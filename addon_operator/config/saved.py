@@ -13,7 +13,7 @@ from addon_operator import logs
 from addon_operator.documents import jsonio
 from addon_operator.documents.jsonio import Json
 from addon_operator.documents.paths import ABSENT, Steps
-from addon_operator.kube.api import Api, Query
+from addon_operator.kube.api import Api, ApiError, Query, retry_on_conflict
 from addon_operator.kube.discovery import SECRETS
 from addon_operator.modules.flags import Memory
 from addon_operator.modules.source_directory import Outline
@@ -175,10 +175,17 @@ class SavedStates:
         if len(packed := await asyncio.to_thread(gzip.compress, text, 6, mtime=0)) > _LARGEST:
             raise TooLarge
         metadata = {"name": secret, "namespace": self._namespace, "labels": {STATE_OF: self._label}}
-        data = {"data": {KEY: base64.b64encode(packed).decode()}}
-        await self._api.update(
-            SECRETS, self._namespace, secret, lambda live: (live or {"metadata": metadata, "type": TYPE}) | data
-        )
+        body = {"metadata": metadata, "data": {KEY: base64.b64encode(packed).decode()}}
+
+        async def patch_or_create() -> None:
+            try:
+                await self._api.patch(SECRETS, self._namespace, secret, body)
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+                await self._api.create(SECRETS, body | {"type": TYPE})
+
+        await retry_on_conflict(patch_or_create)
 
 
 def _unpack(secret: Json) -> tuple[str, Saved]:

@@ -10,6 +10,7 @@ from addon_operator.errors import OperatorError
 from addon_operator.helm.chart.crd_files import Shipped
 from addon_operator.helm.crd_changes import CREATED_BY, applied, migration_for, with_defaults
 from addon_operator.helm.crd_migration import migrate
+from addon_operator.helm.release.live import for_each
 from addon_operator.kube.api import Api, retry_on_conflict
 from addon_operator.kube.conditions import condition_of, is_true
 from addon_operator.kube.discovery import CRDS
@@ -34,11 +35,10 @@ class Crds:
     async def apply(self, shipped: Collection[Shipped]) -> None:
         """Returns when all are established."""
         crds = [item for item in shipped if item.is_crd]
+        by_name: dict[str, list[Shipped]] = {}
         for item in crds:
-            with _blamed_on(item):
-                await retry_on_conflict(partial(self._apply_crd, item.object))
-        for item in crds:
-            await self._established(item)
+            by_name.setdefault(item.name, []).append(item)
+        await for_each(by_name.values(), self._establish)
         if crds:
             await self._discover(crds)
         for item in shipped:
@@ -60,13 +60,20 @@ class Crds:
             if apis <= {*(await self._api.discovery.refresh()).apis}:
                 return
 
-    async def _apply_crd(self, crd: Json) -> None:
+    async def _establish(self, namesakes: list[Shipped]) -> None:
+        for item in namesakes:
+            with _blamed_on(item):
+                live = await retry_on_conflict(partial(self._apply_crd, item.object))
+        await self._established(item, live)
+
+    async def _apply_crd(self, crd: Json) -> Json:
         live = await self._api.get(CRDS, None, crd["metadata"]["name"])
         if migration := migration_for(crd, live):
             live = await migrate(self._api, crd, live, migration)
         wanted = applied(crd, live, self._labels, self._creator)
-        if with_defaults(wanted) != live:
-            await (self._api.replace(CRDS, wanted) if live else self._api.create(CRDS, wanted))
+        if with_defaults(wanted) == live:
+            return live
+        return await (self._api.replace(CRDS, wanted) if live else self._api.create(CRDS, wanted))
 
     async def _create_other(self, object: Json) -> None:
         """Some charts keep policies beside their CRDs. Like Helm, we create these once and leave them alone."""
@@ -75,11 +82,10 @@ class Crds:
         wanted = object | {"metadata": metadata}
         await self._api.update(resource, metadata["namespace"], metadata["name"], lambda live: live or wanted)
 
-    async def _established(self, item: Shipped) -> None:
-        deadline, pause = asyncio.get_running_loop().time() + ESTABLISHED_SECONDS, 0.02
+    async def _established(self, item: Shipped, live: Json) -> None:
+        deadline, pause = asyncio.get_running_loop().time() + ESTABLISHED_SECONDS, 0.1
         while True:
-            live = await self._api.get(CRDS, None, item.name) or {"metadata": {"deletionTimestamp": "past"}}
-            if "deletionTimestamp" in live["metadata"]:
+            if not live or "deletionTimestamp" in live["metadata"]:
                 raise OperatorError(f"{item.source}: CRD {item.name} is being deleted")
             if is_true(live, "Established"):
                 return
@@ -87,6 +93,7 @@ class Crds:
             if names.get("status") == "False" or asyncio.get_running_loop().time() > deadline:
                 raise OperatorError(f"{item.source}: CRD {item.name} is not established: {names.get('message')}")
             await asyncio.sleep(pause := min(pause * 2, 1))
+            live = await self._api.get(CRDS, None, item.name)
 
     async def created_by_us(self, name: str) -> Json:
         """The live CRD, if this operator created it."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -125,11 +126,17 @@ def merge(wanted: Connection, environ: Mapping[str, str]) -> Merged:
 
 def _load(path: Path, *, required: bool) -> dict[str, Json]:
     try:
-        return yamlio.load_map(path.read_bytes(), str(path))
+        return deepcopy(_parsed(path.read_bytes(), str(path)))
     except OSError as error:
         if required or not isinstance(error, FileNotFoundError):
             raise OperatorError(f"cannot use kubeconfig {path}: {error.strerror}") from None
         return {}
+
+
+@lru_cache(maxsize=8)
+def _parsed(text: bytes, source: str) -> dict[str, Json]:
+    """The files are read before each hook and each helm."""
+    return yamlio.load_map(text, source)
 
 
 def _entries(content: Json, kind: str, path: Path) -> list[tuple[str, dict[str, Json]]]:

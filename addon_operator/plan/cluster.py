@@ -158,7 +158,8 @@ class Cluster:
         if not draft.reason:
             draft.action, draft.reason = "install" if install else "upgrade", decision.reason
         if release.latest:
-            (_, version), values = await self._records.given(release.latest)
+            last = await self._records.contents(release.latest)
+            version, values = last.chart.version, last.values
             self._secrets.add_former_values(self.checkout.values, module, values)
             if comparison.differing:
                 draft.reason = what_changed((version, values), (version_of(inputs), inputs.values)) or draft.reason
@@ -241,9 +242,8 @@ class Cluster:
 
     async def _uninstall(self, module: Module, release: Release, why: Why, crd_user: CrdUser) -> Operation:
         observer = Observer(self._api, self._records, self._releases.rules(module, release), crd_user)
-        self._secrets.add_former_values(
-            self.checkout.values, module, (await self._records.given(release.history[-1]))[1]
-        )
+        former = await self._records.contents(release.history[-1])
+        self._secrets.add_former_values(self.checkout.values, module, former.values)
         return Operation(
             await observer.facts(await Recorded.read(self._records, release.history), []), observer.rules, why
         )

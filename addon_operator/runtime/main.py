@@ -31,7 +31,7 @@ from addon_operator.settings import Settings
 
 HELM_GRACE_SECONDS = 15
 _STOP_SIGNALS = signal.SIGTERM, signal.SIGINT
-_M_ARENA_MAX = -8
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 
 log = logs.logger("operator")
 
@@ -45,7 +45,7 @@ async def serve(settings: Settings) -> None:
             loop.add_signal_handler(number, stop.set)
 
     handle_signals()
-    _share_one_heap()
+    _give_memory_back()
     try:
         await _serve(settings, stop, handle_signals)
     finally:
@@ -62,10 +62,11 @@ async def _ignore_further_signals(loop: asyncio.AbstractEventLoop) -> None:
         signal.signal(number, signal.SIG_IGN)
 
 
-def _share_one_heap() -> None:
-    """glibc gives each thread its own, and each would keep the megabytes of its largest job, such as a scrape."""
+def _give_memory_back() -> None:
+    """glibc gives each thread a heap of its own, and each would keep the megabytes of its largest manifest."""
     with suppress(AttributeError, OSError):  # other C libraries
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**19)
 
 
 async def _serve(settings: Settings, stop: asyncio.Event, handle_signals: Callable[[], None]) -> None:

@@ -50,7 +50,7 @@ async def import_release(settings: Settings, request: Request) -> tuple[Path, li
         try:
             latest = await _latest(records, request.release)
             source = _Source(
-                api, renderer, settings, latest, await records.content(latest), await records.manifest(latest)
+                api, renderer, settings, latest, await records.whole(latest), await records.manifest(latest)
             )
         except ApiError as error:
             raise OperatorError(f"cannot read release {request.release} in {api.credentials.server}: {error}") from None

@@ -3,10 +3,11 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import TypeVar, cast
 
 from addon_operator.documents import jsonio, yamlio
 from addon_operator.documents.jsonio import Json
@@ -19,6 +20,7 @@ from addon_operator.modules.profiles import profile_of
 
 _NOT_IN_BARE_CHARTS = {"crds", "docs", "hooks", "images", "lib"}
 
+T = TypeVar("T")
 Files = dict[str, bytes]
 Skip = Callable[[str, bool], bool]  # of a relative path, and whether it is a directory
 
@@ -60,10 +62,20 @@ class Chart:
 
     def mentions(self, *patterns: bytes, anywhere: bool = False) -> bool:
         """Whether a template matches all, subcharts' included. `anywhere` adds the files that `tpl` could be given."""
+        return self.found_by((patterns, anywhere), lambda: self._mentions(patterns, anywhere))
+
+    def found_by(self, question: Hashable, search: Callable[[], T]) -> T:
+        """A chart is read anew for each run, and searching a large one takes long, so the answers go by its digest."""
+        answers = _answers_about(self.digest)
+        if question not in answers:
+            answers[question] = search()
+        return cast(T, answers[question])
+
+    def _mentions(self, patterns: Sequence[bytes], anywhere: bool) -> bool:
         own = (text for name, text in self.files.items() if name.startswith("templates/") or anywhere)
         if any(all(re.search(pattern, text) for pattern in patterns) for text in own):
             return True
-        return any(chart.mentions(*patterns, anywhere=anywhere) for chart in self.subcharts)
+        return any(chart._mentions(patterns, anywhere) for chart in self.subcharts)
 
     def with_files(self, files: Files) -> "Chart":
         return replace(self, files={**self.files, **files}) if files else self
@@ -77,6 +89,11 @@ class Chart:
         for name in names:
             content = self.files[name]
             (folder / name).write_bytes(whole_lines(content) if os.path.basename(name) == "values.yaml" else content)
+
+
+@lru_cache(maxsize=256)
+def _answers_about(digest: str) -> dict[Hashable, object]:
+    return {}
 
 
 def whole_lines(values: bytes) -> bytes:

@@ -84,6 +84,11 @@ def lasting_edit(inputs: Inputs, lasting: Sequence[Json]) -> Edit:
     return lambda object: by_identity.get(ref_of(object, namespace).identity, object)
 
 
+def is_as_noted(rendered: Manifest, latest: Record) -> bool:
+    """Then the record need not be read."""
+    return (rendered.checksum, checksum(rendered.lifecycle_hooks)) == (latest.note(RENDERED), latest.note(HOOKS))
+
+
 async def compare(api: Api, renders: Renders, latest: Record, recorded: Manifest, *, foreign: bool) -> Comparison:
     inputs, namespace = renders.inputs, renders.inputs.release.namespace
     same_inputs = latest.note(DIGEST) == renders.digest

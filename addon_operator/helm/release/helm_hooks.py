@@ -25,7 +25,7 @@ log = logs.logger("helm")
 
 async def unfinished_hook(records: Records, record: Record) -> tuple[Ref, Json] | None:
     """The Job or pod that helm waits for in this revision, or that has failed, if it still exists."""
-    for hook in await records.unfinished_hooks(record):
+    for hook in (await records.contents(record)).unfinished_hooks:
         ref = ref_of(hook, record.namespace)
         if ref.kind in ("Job", "Pod") and (live := await get_live(records.api, ref)):
             return ref, live

@@ -7,7 +7,8 @@ from typing import Literal, Protocol
 
 from addon_operator.documents.paths import Steps
 from addon_operator.helm.release.change import Change, ObjectChange
-from addon_operator.helm.release.records import ChartVersion, Record
+from addon_operator.helm.release.contents import ChartVersion
+from addon_operator.helm.release.records import Record
 from addon_operator.helm.release.state import Release
 from addon_operator.helm.render.inputs import Inputs
 

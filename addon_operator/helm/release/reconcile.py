@@ -8,7 +8,7 @@ from addon_operator.helm.program import HelmFailed
 from addon_operator.helm.release import wait
 from addon_operator.helm.release.attempt import Attempt, Request
 from addon_operator.helm.release.change import Change
-from addon_operator.helm.release.comparison import Comparison, Renders, compare
+from addon_operator.helm.release.comparison import Comparison, Renders, compare, is_as_noted
 from addon_operator.helm.release.decision import Decision, Need, Situation, decide
 from addon_operator.helm.release.helm_tests import run_tests
 from addon_operator.helm.release.live import for_each, get_live, patch_metadata
@@ -83,7 +83,10 @@ async def examine(
     if (decision := decide(seen)).need is not Need.COMPARE:
         return decision, Comparison([])
     assert latest
-    comparison = await compare(records.api, renders, latest, await records.manifest(latest), foreign=seen.foreign)
+    if is_as_noted(rendered := await renders.first(), latest):
+        comparison = Comparison([], rendered=rendered)
+    else:
+        comparison = await compare(records.api, renders, latest, await records.manifest(latest), foreign=foreign)
     return decide(replace(seen, differing=comparison.differing)), comparison
 
 

@@ -1,18 +1,15 @@
 """Helm's release records, read straight from the cluster, and the labels that the operator keeps on them."""
 
 import asyncio
-import base64
-import gzip
+import copy
 import hashlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
-from addon_operator.documents import jsonio
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
+from addon_operator.helm.release.contents import Contents, decode, encode
 from addon_operator.helm.render import manifests
-from addon_operator.helm.render.helm4_newlines import as_helm_3
 from addon_operator.helm.render.inputs import ReleaseKey
 from addon_operator.helm.render.manifests import Manifest
 from addon_operator.helm.render.renderer import off_loop
@@ -54,6 +51,7 @@ class Record:
     labels: Mapping[str, str]
     rejected_because: str = ""
     created: str = ""  # by the API server's clock
+    version: str = ""  # the object's resourceVersion
     has_legacy_checksum: bool = False
 
     @classmethod
@@ -61,7 +59,7 @@ class Record:
         metadata = object["metadata"]
         cause = metadata.get("annotations", {}).get(REJECTED_BECAUSE, "")
         names = metadata["namespace"], metadata["name"], metadata["uid"]
-        return cls(*names, metadata["labels"], cause, metadata["creationTimestamp"])
+        return cls(*names, metadata["labels"], cause, metadata["creationTimestamp"], metadata["resourceVersion"])
 
     @property
     def release(self) -> ReleaseKey:
@@ -97,20 +95,6 @@ class Record:
         return self.labels.get(label, "") if self.labels.get(REVISION) == str(self.revision) else ""
 
 
-class ChartVersion(NamedTuple):
-    name: str
-    version: str
-
-    def __str__(self) -> str:
-        """As `helm list` shows it."""
-        return f"{self.name}-{self.version}"
-
-
-def _chart_of(release: Json) -> ChartVersion:
-    metadata = (release.get("chart") or {}).get("metadata") or {}
-    return ChartVersion(str(metadata.get("name", "")), str(metadata.get("version", "")))
-
-
 def owner_of(settings: Settings) -> tuple[str, str]:
     name = settings.config_map
     return settings.namespace, name if len(name) <= 63 else hashlib.sha256(name.encode()).hexdigest()[:40]
@@ -121,6 +105,14 @@ class Records:
         self.owner = owner_of(settings)
         self.api = api
         self._resource = SECRETS if settings.helm_driver == "secret" else CONFIG_MAPS
+        self._remembers = False
+        self._last_read: tuple[Record, Contents] | None = None
+
+    def remembering(self) -> "Records":
+        """For one piece of work, whose steps read the same record in turn. It keeps the last one, of any size."""
+        records = copy.copy(self)
+        records._remembers = True
+        return records
 
     def query(self, namespace: str | None, labels: str) -> Query:
         return Query(self._resource, namespace, f"owner=helm,{labels}".rstrip(","), metadata_only=True)
@@ -193,48 +185,28 @@ class Records:
         if record.owner or record.from_go:
             return record
         try:
-            values = (await self._release(record))[1].get("config") or {}
+            values = (await self.contents(record)).values
         except _Unreadable:
             return record
         return replace(record, has_legacy_checksum=LEGACY_CHECKSUM in values)
 
-    async def content(self, record: Record) -> Json:
-        """All that Helm has stored of a revision."""
+    async def whole(self, record: Record) -> Json:
+        """All that Helm has stored of a revision, with the chart's files."""
         return (await self._release(record))[1]
 
+    async def contents(self, record: Record) -> Contents:
+        if self._last_read and self._last_read[0] == record:
+            return self._last_read[1]
+        contents = Contents.of(await self.whole(record))
+        if self._remembers:
+            self._last_read = record, contents
+        return contents
+
     async def manifest(self, record: Record) -> Manifest:
-        return (await self.contents(record))[1]
-
-    async def contents(self, record: Record) -> tuple[ChartVersion, Manifest]:
-        release = (await self._release(record))[1]
-        text, hooks = release.get("manifest") or "", [hook["manifest"] for hook in release.get("hooks") or ()]
-
-        def parse() -> Manifest:
-            # Helm stores a hook without the last newline that a render shows.
-            return Manifest(text, manifests.objects_in(text), manifests.objects_in(as_helm_3("\n---\n".join(hooks))))
-
-        return _chart_of(release), await off_loop(len(text), parse)
+        return await (await self.contents(record)).manifest()
 
     async def objects(self, record: Record) -> list[Json]:
         return (await self.manifest(record)).objects
-
-    async def given(self, record: Record) -> tuple[ChartVersion, dict[str, Json]]:
-        """A revision's chart and values."""
-        release = (await self._release(record))[1]
-        return _chart_of(release), release.get("config") or {}
-
-    async def summary(self, record: Record) -> tuple[ChartVersion, str]:
-        """A revision's chart, and what Helm says of it, such as `Rollback to 2`."""
-        release = (await self._release(record))[1]
-        return _chart_of(release), str((release.get("info") or {}).get("description", ""))
-
-    async def unfinished_hooks(self, record: Record) -> list[Json]:
-        """Helm notes in the record which of the chart's hooks it has started and not seen succeed."""
-        hooks = (await self._release(record))[1].get("hooks") or ()
-        texts = [
-            hook["manifest"] for hook in hooks if (hook.get("last_run") or {}).get("phase") in ("Running", "Failed")
-        ]
-        return manifests.objects_in("\n---\n".join(texts))
 
     async def label(self, record: Record, labels: Mapping[str, str], rejected_because: str = "") -> Record:
         if all(record.labels.get(key, "") == value for key, value in labels.items()):
@@ -258,26 +230,17 @@ class Records:
 
     async def _edit(self, record: Record, edit: Callable[[Json], Json], labels: Mapping[str, str]) -> Record:
         stored, release = await self._release(record)
-
-        def encode() -> str:
-            text = base64.b64encode(gzip.compress(jsonio.dumps(edit(release))))
-            return (base64.b64encode(text) if self._resource is SECRETS else text).decode()
-
-        stored["data"]["release"] = await off_loop(len(stored["data"]["release"]) * 4, encode)
+        size, in_secret = len(stored["data"]["release"]) * 4, self._resource is SECRETS
+        stored["data"]["release"] = await off_loop(size, lambda: encode(edit(release), in_secret=in_secret))
         stored["metadata"]["labels"] |= labels
         edited = Record.of(await self.api.replace(self._resource, stored))
         return replace(edited, has_legacy_checksum=record.has_legacy_checksum)
 
     async def _release(self, record: Record) -> tuple[Json, Json]:
         stored = await self.api.get(self._resource, record.namespace, record.object_name)
-
-        def decode() -> Json:
-            data = base64.b64decode(stored["data"]["release"])
-            data = base64.b64decode(data) if self._resource is SECRETS else data
-            return jsonio.loads(gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data)
-
         try:
-            return stored, await off_loop(len(stored["data"]["release"]) * 4, decode)
+            text = stored["data"]["release"]
+            return stored, await off_loop(len(text) * 4, lambda: decode(text, in_secret=self._resource is SECRETS))
         except Exception as error:
             failure, cause = (RecordGone, "it is gone") if stored is None else (_Unreadable, repr(error))
             raise failure(f"cannot read the release record {record.namespace}/{record.object_name}: {cause}") from None

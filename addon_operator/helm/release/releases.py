@@ -36,7 +36,7 @@ class Releases:
         return Writer(
             self.api,
             helm,
-            self.records,
+            self.records.remembering(),
             release,
             module.name,
             rules,

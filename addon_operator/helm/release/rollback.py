@@ -105,7 +105,6 @@ async def _prepare(writer: Writer, change: Change, facts: Sequence[ObjectFacts])
 
 async def _described(writer: Writer, target: Record, change: Change, why: str) -> NewRevision:
     former = writer.release.history[-1]
-    (former_chart, before), (chart, after) = await writer.records.given(former), await writer.records.given(target)
-    return NewRevision(
-        writer.release, "rollback", change, chart, target, former, former_chart, differing(before, after), why
-    )
+    before, after = await writer.records.contents(former), await writer.records.contents(target)
+    changed = differing(before.values, after.values)
+    return NewRevision(writer.release, "rollback", change, after.chart, target, former, before.chart, changed, why)

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from addon_operator.documents.jsonio import Json
-from addon_operator.helm.release.records import EXCLUSIVE_GROUP, MODULE, ChartVersion, Record, Records
+from addon_operator.helm.release.contents import ChartVersion
+from addon_operator.helm.release.records import EXCLUSIVE_GROUP, MODULE, Record, Records
 from addon_operator.helm.render import manifests, werf
 from addon_operator.helm.render.inputs import ReleaseKey
 from addon_operator.helm.render.manifests import Manifest, Ref, ref_of
@@ -108,5 +109,6 @@ class Release:
                 known and known.uid == deployed.uid and bool(known.objects) == (keep_objects and bool(known.checksums))
             ):
                 contents = await self._records.contents(deployed)
-                known = self.deployed = Revision.of(deployed, *contents, keep_objects=keep_objects)
+                manifest = await contents.manifest()
+                known = self.deployed = Revision.of(deployed, contents.chart, manifest, keep_objects=keep_objects)
             return known

@@ -13,6 +13,7 @@ from addon_operator.helm.release import recover, removed_apis
 from addon_operator.helm.release.attempt import Attempt, flag
 from addon_operator.helm.release.change import Action, Change
 from addon_operator.helm.release.comparison import settled
+from addon_operator.helm.release.contents import ChartVersion
 from addon_operator.helm.release.decision import earlier_tries, unfinished_revisions
 from addon_operator.helm.release.dry_run import foresee
 from addon_operator.helm.release.facts import CREATED_FOR, NAMESPACE, ObjectFacts
@@ -20,7 +21,7 @@ from addon_operator.helm.release.live import patch_metadata
 from addon_operator.helm.release.observe import Recorded
 from addon_operator.helm.release.outdated_hooks import OutdatedHooks
 from addon_operator.helm.release.progress import NewRevision
-from addon_operator.helm.release.records import GO_CHECKSUM, RENDERED, UNCHECKED, UNPROVEN, ChartVersion
+from addon_operator.helm.release.records import GO_CHECKSUM, RENDERED, UNCHECKED, UNPROVEN
 from addon_operator.helm.release.rewriter import Rewriter
 from addon_operator.helm.release.shields import Shield
 from addon_operator.helm.release.wait import Superseded
@@ -81,10 +82,9 @@ async def upgrade(attempt: Attempt, *, install: bool, lasting: Sequence[Json] = 
 
 async def _described(writer: Writer, given: Inputs, change: Change, *, install: bool) -> NewRevision:
     former = None if install else unfinished_revisions(writer.release.history)[0]
-    former_chart, values = await writer.records.given(former) if former else (None, given.values)
-    about = given.chart.yaml("Chart.yaml")
-    chart = ChartVersion(str(about.get("name", "")), str(about.get("version", "")))
-    changed = differing(values, given.values)
+    before = await writer.records.contents(former) if former else None
+    former_chart, changed = (before.chart, differing(before.values, given.values)) if before else (None, [])
+    chart = ChartVersion.of(given.chart.yaml("Chart.yaml"))
     command: Literal["install", "upgrade"] = "install" if install else "upgrade"
     return NewRevision(writer.release, command, change, chart, given, former, former_chart, changed)
 

@@ -86,7 +86,7 @@ class Inputs:
 
     @cached_property
     def reads_revision(self) -> bool:
-        return self._mentions(rb'\.Revision\b|Release\s+"Revision')
+        return self._mentions(rb"Revision", rb'\.Revision\b|Release\s+"Revision')
 
     def digest(self, served: "Served | None") -> str:
         cluster = [served.version, served.apis if self.asks_for_apis else ()] if served else []
@@ -129,13 +129,18 @@ class Inputs:
 
     @cached_property
     def _named_keys(self) -> tuple[set[bytes], set[bytes]]:
-        """Those that a template goes on from, as from `a` in `.a.b`, and those whose value it takes."""
-        entered: set[bytes] = set()
-        taken: set[bytes] = set()
-        texts = [self.values_json, *_texts(self.chart)]  # `tpl` can run values and files too
-        for field, goes_on, quoted in _KEY.findall(b" ".join(b" ".join(_ACTION.findall(text)) for text in texts)):
-            (entered if goes_on else taken).add(field or quoted)
-        return entered, taken
+        entered, taken = self.chart.found_by("keys", lambda: _keys_in(_texts(self.chart)))
+        also_entered, also_taken = _keys_in([self.values_json])  # `tpl` can run values and files too
+        return entered | also_entered, taken | also_taken
+
+
+def _keys_in(texts: list[bytes]) -> tuple[set[bytes], set[bytes]]:
+    """Those that a template goes on from, as from `a` in `.a.b`, and those whose value it takes."""
+    entered: set[bytes] = set()
+    taken: set[bytes] = set()
+    for field, goes_on, quoted in _KEY.findall(b" ".join(b" ".join(_ACTION.findall(text)) for text in texts)):
+        (entered if goes_on else taken).add(field or quoted)
+    return entered, taken
 
 
 def _texts(chart: Chart) -> list[bytes]:

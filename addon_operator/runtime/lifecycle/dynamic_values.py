@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from addon_operator import logs
-from addon_operator.hooks.fingerprint import HOOKS, HOOKS_INPUT, of_input
+from addon_operator.hooks.fingerprint import HOOKS, HOOKS_INPUT, SCRIPT_INPUT, of_input
 from addon_operator.runtime.saving import Saver
 from addon_operator.values.dynamic import Setter
 from addon_operator.values.store import ValuesStore
@@ -35,12 +35,11 @@ class DynamicValues:
 
     async def save_after_run(self, hooks: str, **more: Any) -> None:
         """`hooks` is the fingerprint of those that have run."""
-        last_run = {
-            key: text for key, text in self.saver[self.name].last_run.items() if key not in (HOOKS, HOOKS_INPUT)
-        }
-        await self.save(
-            last_run=last_run | ({HOOKS: hooks, HOOKS_INPUT: of_input(self.values, self.name)} if hooks else {}), **more
-        )
+        before, given = self.saver[self.name].last_run, of_input(self.values, self.name)
+        last_run = {key: text for key, text in before.items() if key not in (HOOKS, HOOKS_INPUT)}
+        last_run |= {HOOKS: hooks, HOOKS_INPUT: given} if hooks else {}
+        last_run |= {SCRIPT_INPUT: given} if SCRIPT_INPUT in before else {}
+        await self.save(last_run=last_run, **more)
 
     def save_soon(self) -> None:
         self.saver.update(self.name, values=self.values.dynamic_values(self.name))

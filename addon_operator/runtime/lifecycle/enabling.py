@@ -61,12 +61,12 @@ class Enabling:
         """Its last answer stands in a plan."""
         script, enablement = state.module.script, state.enablement
         if script and enablement.by_script and enablement.state not in UNDECIDED:
-            said = {
-                SCRIPT: of_script(script),
-                SCRIPT_INPUT: of_input(self._values, state.name),
-                SCRIPT_SAID: str(state.enabled).lower(),
-            }
-            if not said.items() <= (last_run := self._saver[state.name].last_run).items():
+            said = {SCRIPT: of_script(script), SCRIPT_SAID: str(state.enabled).lower()}
+            last_run = self._saver[state.name].last_run
+            if state.enabled and said.items() <= last_run.items():
+                return  # new input makes the module run, and is saved after that
+            said[SCRIPT_INPUT] = of_input(self._values, state.name)
+            if not said.items() <= last_run.items():
                 self._saver.update(state.name, last_run={**last_run, **said})
 
     def is_switched_off(self, module: Module) -> bool:

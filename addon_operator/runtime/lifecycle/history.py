@@ -112,11 +112,10 @@ class History:
         known = self.saver[self.module].history
 
         async def row(record: Record) -> dict[str, Json]:
-            chart, description = await records.summary(record)
-            entry = entry_of(record, known)
+            contents, entry = await records.contents(record), entry_of(record, known)
             cause = entry.cause if entry else "it was not recorded" if record.note(DIGEST) else _BY_SOMEONE_ELSE
             of_helm = {"revision": record.revision, "time": record.created, "status": record.status}
-            of_helm |= {"chart": str(chart), "description": logs.masked(description)}
+            of_helm |= {"chart": str(contents.chart), "description": logs.masked(contents.description)}
             changed, objects = (entry.changed, entry.objects) if entry else ((), {})
             source = entry.source if entry else ""
             return of_helm | {"cause": cause, "source": source, "changed": list(changed), "objects": dict(objects)}
