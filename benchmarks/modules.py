@@ -54,7 +54,12 @@ def measure(op: Operator, tree: Tree, count: int, *, heal: bool) -> Figures:
         until(lambda: op.configmap("app0"), "the object is back", 600, every=0.02)
 
     def rest() -> None:
-        time.sleep(1.5 + count / 100)
+        """After an edit the operator asks every `enabled` script again, which takes seconds if there are hundreds."""
+        used = 1.0
+        while used > 0.2:
+            before = cpu_seconds(op)
+            time.sleep(1.5)
+            used = cpu_seconds(op) - before
 
     with extremes(op) as seen:
         figures["First install, s"] = seconds(lambda: start(op, patience))

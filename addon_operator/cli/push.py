@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from addon_operator.cli.options import setting_options, settings_from
-from addon_operator.errors import InvalidInput, InvalidInputs, OperatorError
+from addon_operator.errors import InvalidInput, InvalidInputs
 
 if TYPE_CHECKING:
     from addon_operator.modules.catalog import Module
@@ -29,7 +29,7 @@ def push(url: str, **flags: str | None) -> None:
     import asyncio
 
     from addon_operator.authoring import toolchain
-    from addon_operator.modules.catalog import discover
+    from addon_operator.modules.catalog import discover, no_modules
     from addon_operator.sources import pushing
 
     target, settings = pushing.parse_target(url), settings_from(flags)
@@ -37,7 +37,7 @@ def push(url: str, **flags: str | None) -> None:
         raise click.UsageError("a source has one modules directory; name it with --modules-dir")
     directory, modules = settings.modules_dirs[0].resolve(), discover(settings).modules
     if not modules:
-        raise OperatorError(f"there are no modules in {directory}; see --modules-dir")
+        raise no_modules(settings)
     if problems := [problem for module in modules for problem in module.problems]:
         raise InvalidInputs(problems)
     added: dict[PurePath, bytes] = {}

@@ -22,14 +22,11 @@ def schema(subject: str, **flags: str | None) -> None:
 
     if subject == "config":
         from addon_operator.authoring.config_schema import module_config_schema
-        from addon_operator.errors import OperatorError
-        from addon_operator.modules.catalog import discover
+        from addon_operator.modules.catalog import discover, no_modules
 
         settings = settings_from(flags)
         if not (catalog := discover(settings)).modules:
-            raise OperatorError(
-                f"there are no modules in {':'.join(map(str, settings.modules_dirs))}; see --modules-dir"
-            )
+            raise no_modules(settings)
         click.echo(json.dumps(module_config_schema(catalog), indent=2))
         return
     if any(text is not None for text in flags.values()):

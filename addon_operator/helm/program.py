@@ -17,7 +17,7 @@ OLDEST = (3, 17)
 _OUTPUT_LIMIT = 256 * 2**20
 _ERROR_SHOWN = 4_000
 _MEMORY_EACH, _MEMORY_RESERVED = 150 * 2**20, 200 * 2**20
-_BUSY_SECONDS = 10  # a helm that takes longer is waiting for a chart's Job
+_BUSY_SECONDS = 10
 _OUTAGE = re.compile(
     r'\b(Get|Put|Post|Patch|Delete) "https?://|cluster unreachable|etcdserver: (request timed out|leader|no leader)'
     r"|an error on the server|the server (is currently unable|was unable to return|has received too many)"
@@ -133,24 +133,30 @@ class Helm:
         """Whether one more revision would pass the history's limit."""
         return 0 < self.history_max <= revisions
 
-    async def change(self, command: str, namespace: str, *arguments: str) -> None:
+    async def change(self, command: str, namespace: str, *arguments: str, seems_busy: Callable[[], bool]) -> None:
         """Install, upgrade, roll back or uninstall."""
         flags = [f"--namespace={namespace}", f"--timeout={self._settings.helm_timeout}s"]
         if command != "uninstall" and await self.major() >= 4:
             flags.append("--server-side=false")  # which would refuse unknown fields, where Helm 3 warns
-        await self.run([command, *arguments, *flags], gate=self._may_change)
+        await self.run([command, *arguments, *flags], gate=self._may_change, seems_busy=seems_busy)
 
     async def test(self, namespace: str, release: str, timeout: float) -> None:
         """`timeout` is for each of the chart's tests."""
         flags = [f"--namespace={namespace}", f"--timeout={timeout:.3f}s"]
         await self.run(["test", release, *flags], 2 * timeout + 300, self._may_change)
 
-    async def run(self, arguments: Sequence[str], timeout: float | None = None, gate: Gate | None = None) -> str:
+    async def run(
+        self,
+        arguments: Sequence[str],
+        timeout: float | None = None,
+        gate: Gate | None = None,
+        seems_busy: Callable[[], bool] = lambda: False,
+    ) -> str:
         """Its standard output. Warnings go to the log."""
         stdout, stderr = processes.Capture(_OUTPUT_LIMIT), processes.Capture(2**20)
         # Helm's own timeout covers each of a chart's hooks, not the whole run.
         timeout = timeout or 2 * self._settings.helm_timeout + 300
-        async with self._slots.take():
+        async with self._slots.take(seems_busy):
             if gate:  # only now, as the wait for a slot can be long
                 await gate()
             try:

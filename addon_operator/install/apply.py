@@ -71,7 +71,7 @@ async def apply(api: Api, wanted: Installation, timeout: float, report: Report) 
 async def _await_kind(api: Api, resource: Resource, timeout: float) -> None:
     """kubectl fails at once on a kind that discovery does not list yet, and so would a `kubectl wait` after us."""
     deadline = time.monotonic() + timeout
-    while f"{resource.api_version}/{resource.kind}" not in (await api.discovery.refresh()).apis:
+    while not (await api.discovery.refresh()).has(resource):
         if time.monotonic() > deadline:
             raise OperatorError(
                 f"{resource.kind}s are not served after {timeout:g}s. "

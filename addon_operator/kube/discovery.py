@@ -69,6 +69,9 @@ class Served:
         """As a chart's `.Capabilities.APIVersions` lists them."""
         return tuple(sorted({api for r in self.resources for api in (r.api_version, f"{r.api_version}/{r.kind}")}))
 
+    def has(self, resource: Resource) -> bool:
+        return f"{resource.api_version}/{resource.kind}" in self.apis
+
     def find(self, kind: str, api_version: str | None) -> Resource | None:
         return next((r for r in self._by_name.get(kind.lower(), ()) if api_version in (None, "", r.api_version)), None)
 

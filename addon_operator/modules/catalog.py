@@ -21,7 +21,7 @@ from addon_operator.values.keys import ENABLED, GLOBAL, MAINTENANCE
 from addon_operator.values.schema.schemas import NO_SCHEMAS
 from addon_operator.values.sections import Layer, Section
 
-__all__ = ["Catalog", "Module", "discover", "module_folders"]
+__all__ = ["Catalog", "Module", "discover", "module_folders", "no_modules"]
 
 # Left by pytest and by a fresh volume. Neither is a valid name, so no module is lost by skipping them.
 _NEVER_MODULES = ("__pycache__", "lost+found")
@@ -81,6 +81,10 @@ def discover(settings: Settings, sources: Sequence[SourceDirectory] = ()) -> Cat
         next(iter(scan.empty), None),
         next(iter(unknown_profiles), None),
     )
+
+
+def no_modules(settings: Settings, way_on: str = "see --modules-dir") -> OperatorError:
+    return OperatorError(f"there are no modules in {':'.join(map(str, settings.modules_dirs))}; {way_on}")
 
 
 def module_folders(directory: Path) -> list[Path]:

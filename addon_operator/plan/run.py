@@ -17,7 +17,7 @@ from addon_operator.helm.release.releases import Releases
 from addon_operator.helm.render.renderer import Renderer
 from addon_operator.kube.api import ApiError, Connection, connect
 from addon_operator.kube.kubeconfig import Kubeconfig
-from addon_operator.modules.catalog import Catalog, discover
+from addon_operator.modules.catalog import Catalog, discover, no_modules
 from addon_operator.modules.profiles import known_profiles
 from addon_operator.offline.config_files import ConfigFiles, read_config_files
 from addon_operator.plan.base import Base
@@ -105,7 +105,7 @@ async def _cluster(
 
 def _with_modules(catalog: Catalog, settings: Settings) -> Catalog:
     if not catalog.modules:
-        raise OperatorError(f"there are no modules in {':'.join(map(str, settings.modules_dirs))}; see --modules-dir")
+        raise no_modules(settings)
     return catalog
 
 

@@ -29,6 +29,7 @@ class WithSources:
     saved: Mapping[str, Saved]
     scratch: Path
     _notes: list[InvalidInput] = field(default_factory=list)
+    _names: dict[Path, dict[str, Path]] = field(default_factory=dict)  # of each directory's modules
 
     async def catalog(self, proposed: Mapping[str, str]) -> Catalog:
         """`proposed` has revisions to take in place of those in force, by the source's name."""
@@ -54,8 +55,10 @@ class WithSources:
         return replace(catalog, warnings=(*catalog.warnings, *self._notes))
 
     def _names_in(self, directory: Path) -> dict[str, Path]:
-        folders = module_folders(directory) if directory.is_dir() else []
-        return {load_module(folder, self.settings)[0].name: folder for folder in folders}
+        if directory not in self._names:
+            folders = module_folders(directory) if directory.is_dir() else []
+            self._names[directory] = {load_module(folder, self.settings)[0].name: folder for folder in folders}
+        return self._names[directory]
 
     def _came_from(self, directory: Path, source: str) -> bool:
         return any(name in self.saved and self.saved[name].source == source for name in self._names_in(directory))
@@ -68,7 +71,8 @@ class WithSources:
         entries = {entry.name: entry.absolute() for entry in checkout.iterdir()}
         if lacking := sorted(source.outline.versions.keys() - self._names_in(checkout).keys()):
             fetched = (await self._fetch(object, source.revision, source.outline.path)).fetched
-            theirs = self._names_in(fetched) if fetched else {}
+            assert fetched
+            theirs = self._names_in(fetched)
             entries = {theirs[name].name: theirs[name] for name in lacking} | entries
             used = f"it lacks {', '.join(lacking)}, so the files of {source.title} are used"
             purged = "a module that the next revision lacks is purged, which `plan --base` shows"

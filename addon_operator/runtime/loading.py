@@ -45,17 +45,17 @@ class ModuleLoader:
     runner_for: Callable[[ModuleState], StepRunner]
     catalog: Catalog = field(default_factory=Catalog)
     sources: Sources = field(default_factory=dict)  # those that the catalog was read from
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _turn: asyncio.Lock = field(default_factory=asyncio.Lock, init=False)
 
     async def reload(self, changes: Mapping[str, SourceDirectory | None] | None = None) -> None:
         """If a file that all modules share is invalid this raises, and nothing changes. None drops a source."""
-        async with self.turn:
+        async with self._turn:
             sources = {name: source for name, source in {**self.sources, **(changes or {})}.items() if source}
             await self._take(*await self._read(sources), Cause(RELOAD))
 
     async def take_revision(self, source: SourceDirectory) -> None:
         """Raises InvalidInput, and changes nothing, if a new revision would leave any module invalid."""
-        async with self.turn:
+        async with self._turn:
             catalog, sources = await self._read({**self.sources, source.name: source})
             if source.outline != self.saver[OF_SOURCE + source.name].outline:
                 if problems := catalog.problems_from(source.name, self.catalog):
@@ -80,7 +80,7 @@ class ModuleLoader:
         await self.inventory.survey(catalog)
         known = {runner.state.name: runner.state.module for runner in self.runners}
         gone = self.inventory.gone_from(catalog, known, self.saver.states)
-        modules = [*catalog.modules, *(self._with_files(one, known.get(one.name), catalog) for one in gone)]
+        modules = [*catalog.modules, *[await self._with_files(one, known.get(one.name), catalog) for one in gone]]
         sections = {GLOBAL: catalog.global_section} | {module.name: module.section for module in modules}
         edited = [
             name
@@ -97,9 +97,11 @@ class ModuleLoader:
 
         await self.config.take_sections(sections, along_with=swap)
 
-    def _with_files(self, gone: Module, last: Module | None, catalog: Catalog) -> Module:
+    async def _with_files(self, gone: Module, last: Module | None, catalog: Catalog) -> Module:
         """Fetched files stay for the delete hooks, unless the module was only renamed and its release lives on."""
-        if not (last and last.source and last.source.is_whole() and last.key == gone.key) or last.problems:
+        if not (last and last.source and last.key == gone.key) or last.problems:
+            return gone
+        if not await asyncio.to_thread(last.source.is_whole):
             return gone
         if ReleaseKey.of(last, self.namespace) in (ReleaseKey.of(one, self.namespace) for one in catalog.modules):
             return gone

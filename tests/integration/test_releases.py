@@ -15,7 +15,8 @@ from addon_operator.helm.chart.crd_files import Shipped
 from addon_operator.helm.crds import Crds
 from addon_operator.helm.diff import diff
 from addon_operator.helm.program import HelmFailed
-from addon_operator.helm.release import maintenance, records
+from addon_operator.helm.release import maintenance, reconcile, records
+from addon_operator.helm.release.attempt import Request
 from addon_operator.helm.release.records import MAINTENANCE
 from addon_operator.helm.release.rollback import RolledBack
 from addon_operator.helm.release.wait import NotReady
@@ -64,6 +65,32 @@ async def test_helm_runs_only_when_it_has_to(app, driver):
     await app.uninstall()
     assert (app.maps(), await app.history()) == ({}, [])
     assert not list(app.releases.renderer.helm.scratch.glob("chart-*"))
+
+
+async def test_a_record_is_read_once_and_only_if_its_labels_cannot_tell(app, monkeypatch):
+    await app.apply(maps={"one": {"a": "1"}})
+    whole, read = records.Records.whole, []
+    monkeypatch.setattr(records.Records, "whole", lambda self, one: read.append(one.revision) or whole(self, one))
+    writer = await app.writer()
+    await app.release.read(keep_objects=False)
+    read.clear()
+
+    async def apply(**values):
+        request = Request(await app.inputs(**values))
+        await reconcile.apply(writer, app.releases.renderer, request)
+
+    await apply(maps={"one": {"a": "1"}}, unused=1)
+    assert read == []
+    await apply(maps={"one": {"a": "2"}})
+    assert (read.count(1), app.maps()) == (1, {"one": {"a": "2"}})
+
+
+async def test_a_reason_gives_no_namespace_to_an_object_that_has_none(app):
+    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": app.namespace}}
+    await app.apply()
+    app.ship(role)
+    outcome = await reconcile.apply(await app.writer(), app.releases.renderer, Request(await app.inputs()))
+    assert outcome.decision.reason == f"the chart renders ClusterRole {app.namespace} differently"
 
 
 async def test_absent_objects_come_back_and_maintenance_is_marked(app):

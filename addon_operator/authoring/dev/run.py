@@ -16,8 +16,7 @@ from addon_operator.authoring.dev.file_watch import FileWatch
 from addon_operator.authoring.dev.once import Outcome, Referee
 from addon_operator.authoring.dev.operator_process import OperatorProcess
 from addon_operator.authoring.dev.workspace import Workspace
-from addon_operator.errors import OperatorError
-from addon_operator.modules.catalog import discover
+from addon_operator.modules.catalog import discover, no_modules
 from addon_operator.modules.profiles import check_profiles
 from addon_operator.offline.config_files import read_config_files
 from addon_operator.settings import Settings
@@ -43,8 +42,7 @@ def run(request: Request) -> int:
     config = read_config_files(request.config_files, settings.config_map)
     check_profiles(settings, settings.modules_dirs)
     if request.once and not discover(settings).modules and not settings.global_hooks_dir.is_dir():
-        places = ":".join(map(str, settings.modules_dirs))
-        raise OperatorError(f"there are no modules in {places}; `addon-operator module create NAME` makes one")
+        raise no_modules(settings, "`addon-operator module create NAME` makes one")
     try:
         with ExitStack() as stack, _interruptible():
             tools = toolchain.ensure(request.helm)

@@ -17,7 +17,7 @@ from addon_operator.authoring.lint.values import lint_public, lint_static_values
 from addon_operator.errors import InvalidInput, OperatorError
 from addon_operator.helm.chart.crd_files import read_crds
 from addon_operator.helm.render.renderer import Renderer
-from addon_operator.modules.catalog import Catalog, Module, discover
+from addon_operator.modules.catalog import Catalog, Module, discover, no_modules
 from addon_operator.modules.loading import load_module
 from addon_operator.modules.profiles import check_profiles, known_profiles
 from addon_operator.offline.config_files import read_config_files
@@ -49,7 +49,7 @@ async def lint(settings: Settings, names: Sequence[str] = (), config_files: Sequ
     sources = read_config_files(config_files, settings.config_map).sources
     chosen = [catalog.find(name) for name in dict.fromkeys(names)] or list(catalog.modules)
     if not chosen and not findings and not settings.global_hooks_dir.is_dir():
-        raise OperatorError(f"there are no modules in {':'.join(map(str, settings.modules_dirs))}; see --modules-dir")
+        raise no_modules(settings)
     by_profile = {name: _read(replace(settings, profiles=(name,))) for name in known_profiles(settings.modules_dirs)}
     catalogs = [_read(replace(settings, profiles=()))[0], *(other for other, _ in by_profile.values())]
 

@@ -42,6 +42,10 @@ class HelmHooks:
     progress: Progress
     is_outdated: Callable[[Ref], Awaitable[bool]] | None = None
     _told: set[str] = field(default_factory=set)
+    _is_waiting: bool = False
+
+    def waits_for_none(self) -> bool:
+        return not self._is_waiting
 
     async def follow(self, command: Awaitable[None]) -> None:
         """Returns or raises as `command` does, unless it has to stop that: then it raises Superseded."""
@@ -72,7 +76,8 @@ class HelmHooks:
                     return
 
     async def _is_waiting_in_vain(self) -> bool:
-        if not (found := await self._look()):
+        self._is_waiting = (found := await self._look()) is not None
+        if not found:
             self.progress.waiting_for("")
             return False
         (ref, live, clues), api = found, self.records.api

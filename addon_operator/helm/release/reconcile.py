@@ -11,7 +11,7 @@ from addon_operator.helm.release.change import Change
 from addon_operator.helm.release.comparison import Comparison, Renders, compare, is_as_noted
 from addon_operator.helm.release.decision import Decision, Need, Situation, decide
 from addon_operator.helm.release.helm_tests import run_tests
-from addon_operator.helm.release.live import for_each, get_live, patch_metadata
+from addon_operator.helm.release.live import for_each, get_live, located, patch_metadata
 from addon_operator.helm.release.records import DIGEST, GO_CHECKSUM, NAMED, UNCHECKED, UNPROVEN, Records
 from addon_operator.helm.release.rollback import roll_back, stay_rolled_back
 from addon_operator.helm.release.state import Release
@@ -68,7 +68,7 @@ async def examine(
         namespace, name = latest.owner or ("", "")
         reason = f"release {release.key} belongs to the operator in {namespace} with the ConfigMap {name}"
         return Decision(Need.REFUSE, reason), Comparison([])
-    foreign, absent = release.is_foreign, request.absent
+    foreign, absent, served = release.is_foreign, request.absent, await records.api.discovery.served()
     if foreign:  # auto-heal goes by our labels, which its objects do not have yet
         absent = [ref for ref in absent if not await get_live(records.api, ref)]
     seen = Situation(
@@ -78,7 +78,7 @@ async def examine(
         adopt=inputs.module.definition.adopt,
         forced=request.forced,
         calls_lookup=inputs.calls_lookup,
-        absent=absent,
+        absent=[located(served, ref) for ref in absent],
     )
     if (decision := decide(seen)).need is not Need.COMPARE:
         return decision, Comparison([])
@@ -87,7 +87,7 @@ async def examine(
         comparison = Comparison([], rendered=rendered)
     else:
         comparison = await compare(records.api, renders, latest, await records.manifest(latest), foreign=foreign)
-    return decide(replace(seen, differing=comparison.differing)), comparison
+    return decide(replace(seen, differing=[located(served, ref) for ref in comparison.differing])), comparison
 
 
 async def _relabel(attempt: Attempt, rendered: Manifest) -> None:

@@ -106,7 +106,9 @@ class Writer:
         with self.progress.writing():
             hooks = HelmHooks(self.records, release.key, revision, self.progress, is_outdated)
             try:
-                await hooks.follow(self.helm.change(command, release.key.namespace, *arguments))
+                await hooks.follow(
+                    self.helm.change(command, release.key.namespace, *arguments, seems_busy=hooks.waits_for_none)
+                )
             except Exception:
                 await self._after_helm(expected=False, tidy=tidy)
                 raise

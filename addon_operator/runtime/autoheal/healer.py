@@ -138,7 +138,8 @@ class Healer:
                 await asyncio.sleep(pause)
 
     def _note_terminating(self) -> None:
-        found = [ref for ref, w in self._objects.items() if w and (seen := w.metadata) and seen.is_terminating]
+        terminating = ((ref, w) for ref, w in self._objects.items() if w and w.metadata and w.metadata.is_terminating)
+        found = [ref._replace(namespace=watched.key[0]) for ref, watched in terminating]
         if found != self.terminating:
             self.terminating = found
             self._shared.changed()

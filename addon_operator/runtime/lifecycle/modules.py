@@ -13,13 +13,16 @@ from addon_operator.runtime.lifecycle.crds import is_watched_by
 from addon_operator.runtime.lifecycle.enabling import Enabling
 from addon_operator.runtime.lifecycle.module import ModuleRunner
 
+# By module, the objects that another enabled module renders differently, each with that module.
+Contested = dict[str, list[tuple[Ref, str]]]
+
 
 class ModuleRunners:
     """A view of the converge's table of modules."""
 
     def __init__(self, modules: Modules, global_hooks: HookSet, enabling: Enabling) -> None:
         self._modules, self._global_hooks, self._enabling = modules, global_hooks, enabling
-        self._contested: tuple[list[object], dict[str, list[tuple[Ref, str]]]] = [], {}
+        self._contested: tuple[list[object], Contested] = [], {}
 
     def __iter__(self) -> Iterator[ModuleRunner]:
         """In running order, and those that are gone last."""
@@ -70,13 +73,12 @@ class ModuleRunners:
         sets = [self._global_hooks, *(runner.hooks for runner in self._staying())]
         return any(is_watched_by(crd, watched.binding) for hooks in sets for watched in hooks.all_watched())
 
-    def contested(self) -> dict[str, list[tuple[Ref, str]]]:
-        """By module, the objects that another enabled module renders differently, each with that module."""
+    def contested(self) -> Contested:
         enabled = [runner for runner in self if runner.state.enabled]
         revisions: list[object] = [runner.helm.revision and runner.helm.revision.uid for runner in enabled]
         if revisions != self._contested[0]:
             first: dict[Identity, tuple[str, str]] = {}
-            found: dict[str, list[tuple[Ref, str]]] = {}
+            found: Contested = {}
             for runner in enabled:
                 for identity, (ref, checksum) in runner.helm.checksums.items():
                     other, theirs = first.setdefault(identity, (runner.state.name, checksum))

@@ -42,13 +42,10 @@ class Followers:
     async def load(self) -> None:
         """The first load, in which each source has only its saved outline."""
         listing = await self._loader.config.store.listing(MODULE_SOURCES)
-        if listing.access is Access.FORBIDDEN and await self._is_served():
+        served = await self._shared.services.api.discovery.served()
+        if listing.access is Access.FORBIDDEN and served.has(MODULE_SOURCES):
             log.warn("ModuleSources are not followed, as the operator may not read them")
         await self._loader.reload(directories_of(listing.objects, outlines_in(self._loader.saver.states)))
-
-    async def _is_served(self) -> bool:
-        served = await self._shared.services.api.discovery.served()
-        return f"{MODULE_SOURCES.api_version}/{MODULE_SOURCES.kind}" in served.apis
 
     async def start(self) -> None:
         """Returns when each source has been tried once, so that a restart seldom holds a module."""

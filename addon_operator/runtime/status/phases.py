@@ -13,6 +13,7 @@ from addon_operator.runtime.converge.steps import (
     unmet_requirement,
 )
 from addon_operator.runtime.lifecycle.module import ModuleRunner
+from addon_operator.runtime.lifecycle.modules import Contested
 from addon_operator.runtime.operator import Operator
 from addon_operator.runtime.sources.follower import Follower
 from addon_operator.runtime.status.snapshot import (
@@ -29,7 +30,7 @@ _Said = tuple[Phase, str, str]  # with the reason and the message
 
 
 def status_of(operator: Operator) -> OperatorStatus:
-    runners, converger = list(operator.runners), operator.converger
+    runners, converger, contested = list(operator.runners), operator.converger, operator.runners.contested()
     gone = [
         GoneModule(release.key.name, release.key.namespace, logs.masked(_why_not_purged(runner, converger.modules)))
         for runner in runners
@@ -40,7 +41,7 @@ def status_of(operator: Operator) -> OperatorStatus:
         converger.ready,
         converger.agenda.in_progress,
         *_trouble(operator),
-        tuple(module_status(operator, runner) for runner in runners if not runner.state.module.gone),
+        tuple(_status(operator, runner, contested) for runner in runners if not runner.state.module.gone),
         tuple(gone),
         tuple(KeptObject(module, ref.kind, ref.namespace, ref.name) for module, ref in operator.kept.listed()),
         tuple(source_status(follower) for _, follower in sorted(operator.followers.by_name.items())),
@@ -55,6 +56,10 @@ def source_status(follower: Follower) -> SourceStatus:
 
 
 def module_status(operator: Operator, runner: ModuleRunner) -> ModuleStatus:
+    return _status(operator, runner, operator.runners.contested())
+
+
+def _status(operator: Operator, runner: ModuleRunner, contested: Contested) -> ModuleStatus:
     state = runner.state
     phase, reason, message = _phase(operator, runner)
     configured, frozen = operator.config.sections[state.name], state.enabled and _is_paused(operator, state)
@@ -70,7 +75,7 @@ def module_status(operator: Operator, runner: ModuleRunner) -> ModuleStatus:
         kind = "Paused" if pause else "Held" if state.enablement.held else "Maintenance"
         phase, reason = "Paused", reason if configured.problem else kind
     if state.enabled:
-        notes += _about_objects(operator, runner)
+        notes += _about_objects(runner, contested)
     latest, deployed = operator.inventory.latest_of(state.name, frozen=frozen), runner.health.revision
     health = HEALTHY if state.enabled and not (state.module.chart or latest) else runner.health.health(latest)
     return ModuleStatus(
@@ -93,13 +98,13 @@ def _is_paused(operator: Operator, state: ModuleState) -> bool:
     return state.enablement.held or operator.enabling.in_maintenance(state.module)
 
 
-def _about_objects(operator: Operator, runner: ModuleRunner) -> list[str]:
+def _about_objects(runner: ModuleRunner, contested: Contested) -> list[str]:
     healer, revision = runner.healer, runner.helm.revision
     notes = [*healer.drift.uncorrected.values(), revision.warning if revision else ""]
     if healer.terminating:
         notes.append(f"{listed(healer.terminating)} is terminating, and is made again when it is gone")
-    contested = operator.runners.contested().get(runner.state.name, [])
-    return notes + [f"module {other} renders {ref.title} too, and differently" for ref, other in contested[:5]]
+    shared = contested.get(runner.state.name, [])
+    return notes + [f"module {other} renders {ref.title} too, and differently" for ref, other in shared[:5]]
 
 
 def _phase(operator: Operator, runner: ModuleRunner) -> _Said:
