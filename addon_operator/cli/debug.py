@@ -124,15 +124,16 @@ def global_patches(output: str, show_secrets: bool, debug_socket: str | None) ->
 
 @global_group.command("snapshots")
 @output_option("yaml", "json")
+@secrets_option
 @operator_options
-def global_snapshots(output: str, debug_socket: str | None) -> None:
+def global_snapshots(output: str, show_secrets: bool, debug_socket: str | None) -> None:
     """Show the objects that global hooks watch.
 
     \b
     Example:
       addon-operator global snapshots
     """
-    show(operator(debug_socket).get(f"/global/snapshots.{output}"))
+    show(operator(debug_socket).get(f"/global/snapshots.{output}", showSecrets=show_secrets))
 
 
 @click.group()

@@ -83,15 +83,16 @@ def patches(name: str, output: str, show_secrets: bool, debug_socket: str | None
 @module.command()
 @name_argument
 @output_option("yaml", "json")
+@secrets_option
 @operator_options
-def snapshots(name: str, output: str, debug_socket: str | None) -> None:
+def snapshots(name: str, output: str, show_secrets: bool, debug_socket: str | None) -> None:
     """Show the objects that a module's hooks watch.
 
     \b
     Example:
       addon-operator module snapshots log-shipper
     """
-    show(operator(debug_socket).get(route(name, f"snapshots.{output}")))
+    show(operator(debug_socket).get(route(name, f"snapshots.{output}"), showSecrets=show_secrets))
 
 
 @module.command("resource-monitor")

@@ -15,8 +15,11 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("url", metavar="oci://HOST/REPOSITORY:TAG")
+@click.option(
+    "--with-ignored", is_flag=True, help="Pack files that git ignores too, such as hooks that you have built."
+)
 @setting_options("modules_dirs")
-def push(url: str, **flags: str | None) -> None:
+def push(url: str, with_ignored: bool, **flags: str | None) -> None:
     """Push the modules directory to an OCI registry, and print its digest.
 
     The charts' dependencies are packed too, and the same files give the same digest. It uses your login from
@@ -40,6 +43,10 @@ def push(url: str, **flags: str | None) -> None:
         raise no_modules(settings)
     if problems := [problem for module in modules for problem in module.problems]:
         raise InvalidInputs(problems)
+    if not with_ignored and (ignored := pushing.ignored_by_git(directory)):
+        names = ", ".join(ignored[:5]) + f" and {len(ignored) - 5} more" * (len(ignored) > 5)
+        way_on = "move them away, or add --with-ignored if they belong to the modules"
+        raise InvalidInput(directory, f"nothing was pushed, as git ignores {names}, which may be private; {way_on}")
     added: dict[PurePath, bytes] = {}
     for module in modules:
         added |= asyncio.run(_missing_dependencies(module, directory, settings))

@@ -24,6 +24,18 @@ def _masked(object: Json, masker: Masker) -> Json:
     return masker.json(shown)
 
 
+def masked_item(item: Json, masker: Masker, *, of_secret: bool) -> Json:
+    """One of a snapshot. Nobody can tell which part of a Secret a filter's result holds, so only its shape stays."""
+    hide = _without_values if of_secret else lambda result: result
+    return {key: masked(part, masker) if key == "object" else masker.json(hide(part)) for key, part in item.items()}
+
+
+def _without_values(value: Json) -> Json:
+    if isinstance(value, dict):
+        return {key: _without_values(item) for key, item in value.items()}
+    return [*map(_without_values, value)] if isinstance(value, list) else value and MASK
+
+
 def is_secret(object: Json) -> bool:
     return (object.get("apiVersion"), object.get("kind")) == ("v1", "Secret")
 

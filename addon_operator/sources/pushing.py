@@ -2,6 +2,8 @@
 
 import io
 import os
+import shutil
+import subprocess
 import tarfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePath
@@ -26,6 +28,21 @@ def parse_target(url: str) -> str:
     except ValueError as error:
         raise OperatorError(str(error)) from None
     return url.removeprefix("oci://")
+
+
+def ignored_by_git(directory: Path) -> list[str]:
+    """Of the files that would be packed. A chart's fetched dependencies do not count."""
+    if not shutil.which("git"):
+        return []
+    command = ["git", "ls-files", "-z", "--others", "--ignored", "--exclude-standard"]
+    done = subprocess.run(command, cwd=directory, env=os.environ | {"LC_ALL": "C"}, capture_output=True)
+    if done.returncode and b"not a git repository" not in done.stderr:
+        raise InvalidInput(directory, f"git cannot tell which files it ignores: {os.fsdecode(done.stderr).strip()}")
+    ignored = {PurePath(name) for name in os.fsdecode(done.stdout).split("\0")}
+    packed = {PurePath(path.relative_to(directory)) for path in _files(directory)}
+    return sorted(
+        str(name) for name in ignored & packed if not name.match("charts/*.tgz") and name.name != "Chart.lock"
+    )
 
 
 async def push(directory: Path, added: Mapping[PurePath, bytes], target: str) -> str:

@@ -10,6 +10,9 @@ from tests.harness import add, cli, patch_values
 def test_each_command_reaches_its_route(op, tree):
     app = tree.module("010-app", {"x": "before"})
     tree.hook(app, "h.sh", patch_values(add("/app/found", 7)), onStartup=1, kubernetes=[op.watch()])
+    secrets = op.watch("own", kind="Secret", jqFilter="{text: (.data.app | @base64d), bytes: [.data.other]}")
+    del secrets["labelSelector"]
+    tree.hook(app, "s.sh", kubernetes=[secrets | {"nameSelector": {"matchNames": ["addon-operator"]}}])
     tree.hook(None, "g.sh", patch_values(add("/global/g", 1)), onStartup=1, kubernetes=[op.watch()])
     op.configure(app={"user": 1}, **{"global": {"c": 2}})
     op.cluster.create(op.secrets, {"metadata": {"name": "addon-operator"}, "stringData": {"app": "key: hush-hush"}})
@@ -30,6 +33,9 @@ def test_each_command_reaches_its_route(op, tree):
     assert ask("module config app -g --show-secrets") == {"global": {"c": 2}, "app": {"user": 1, "key": "hush-hush"}}
     assert ask("module patches app") == [{"Operations": [add("/app/found", 7)]}]
     assert ask("module snapshots app")["hooks/h.sh"]["maps"]["snapshot"] == []
+    [hidden] = ask("module snapshots app")["hooks/s.sh"]["own"]["snapshot"]
+    assert (hidden["object"]["data"], hidden["filterResult"]) == ({"app": "***"}, {"text": "***", "bytes": [None]})
+    assert "key: hush-hush" in op.ask("module", "snapshots", "app", "--show-secrets")
     assert ask("module resource-monitor") == {"app": [f"{op.namespace}/ConfigMap/app"]}
     assert "empty" in ask("queue list -e -o json")
     assert ask("queue main -o yaml")["name"] == "main"

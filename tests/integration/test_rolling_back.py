@@ -6,7 +6,7 @@ from addon_operator.helm.release import reconcile
 from addon_operator.helm.release.attempt import Request
 from addon_operator.helm.release.rollback import roll_back_by_hand
 from addon_operator.helm.release.wait import Superseded
-from tests.harness.objects import claim, job, when
+from tests.harness.objects import claim, deployment, job, when
 
 
 async def test_it_keeps_data_replaces_a_job_and_goes_further_back_each_time(app):
@@ -27,6 +27,30 @@ async def test_it_keeps_data_replaces_a_job_and_goes_further_back_each_time(app)
     assert await app.apply(tag=1, db=False) == []
     await app.apply(tag=3, db=True)
     assert (app.objects.uid(claim()), app.objects.kept_from(claim())) == (uid, None)
+
+
+async def test_it_leaves_an_ignored_field_as_it_is_live_unless_the_chart_has_changed_it(app):
+    web = deployment(image="web:{{ .Values.app.tag }}")
+
+    async def ship(tag, replicas):
+        web["spec"]["replicas"] = replicas
+        app.ship(web, driftIgnore=["/spec/replicas"])
+        await app.apply(tag=tag)
+
+    async def roll_back(revision):
+        await roll_back_by_hand(await app.writer(), revision)
+        spec = app.objects.get(web)["spec"]
+        return spec["template"]["spec"]["containers"][0]["image"], spec["replicas"]
+
+    await ship(1, replicas=2)
+    await ship(2, replicas=2)
+    app.objects.edit(web, spec={"replicas": 7})
+    assert await roll_back(1) == ("web:1", 7)
+    for record in await app.history():
+        [recorded] = [o for o in await app.releases.records.objects(record) if o["kind"] == "Deployment"]
+        assert recorded["spec"]["replicas"] == 2, "the live value has entered no record"
+    await ship(3, replicas=5)
+    assert await roll_back(2) == ("web:2", 2)
 
 
 async def test_a_pause_stops_an_upgrade_that_has_written_nothing(app):

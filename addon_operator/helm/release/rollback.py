@@ -1,13 +1,15 @@
 """Returns a release to an earlier revision: when asked to, or after a failed upgrade and until its inputs change."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import NoReturn
 
 from addon_operator import logs
+from addon_operator.documents.jsonio import Json
 from addon_operator.documents.paths import differing
 from addon_operator.errors import OperatorError
-from addon_operator.helm.release import records, recover
+from addon_operator.helm.release import fields, records, recover
 from addon_operator.helm.release.attempt import Attempt
 from addon_operator.helm.release.change import Change, change_of
 from addon_operator.helm.release.decision import chosen_target, rollback_target
@@ -83,14 +85,16 @@ async def return_to(writer: Writer, target: Record, why: str) -> None:
     new = await _described(writer, target, change, why)
     async with writer.shields.for_helm() as shield:
         await writer.protect(change, shield)
-        await _prepare(writer, change, facts)
-        with writer.progress.making(new):
-            limit = f"--history-max={writer.helm.history_max}"
-            await writer.run_helm("rollback", release.key.name, str(target.revision), limit)
+        held = await _prepare(writer, change, facts)
+        async with _sparing_ignored_fields(writer, target, wanted.objects, held, facts):
+            with writer.progress.making(new):
+                limit = f"--history-max={writer.helm.history_max}"
+                await writer.run_helm("rollback", release.key.name, str(target.revision), limit)
     await writer.check_objects(wanted.objects)
 
 
-async def _prepare(writer: Writer, change: Change, facts: Sequence[ObjectFacts]) -> None:
+async def _prepare(writer: Writer, change: Change, facts: Sequence[ObjectFacts]) -> list[Json]:
+    """Returns the objects of the last revision."""
     release = writer.release
     await recover.unlock(writer)
     held, served = await writer.records.objects(release.history[-1]), await writer.api.discovery.served()
@@ -101,6 +105,34 @@ async def _prepare(writer: Writer, change: Change, facts: Sequence[ObjectFacts])
     listed = {located(served, ref_of(object, release.key.namespace)).identity for object in held}
     if survivors := [f.wanted for f in facts if f.wanted and f.live and f.ref.identity not in listed]:
         release.history[-1] = await writer.records.rewrite(release.history[-1], [*held, *survivors])
+    return held
+
+
+@asynccontextmanager
+async def _sparing_ignored_fields(
+    writer: Writer, target: Record, wanted: list[Json], held: list[Json], facts: Sequence[ObjectFacts]
+) -> AsyncIterator[None]:
+    """A rollback has no post-renderer, so for its time the target's record has the live values of `driftIgnore`."""
+    release, namespace = writer.release, writer.release.key.namespace
+    last = {ref_of(object, namespace): object for object in held}
+    live = {ref_of(one.wanted, namespace): one.live for one in facts if one.wanted}
+
+    def spared(object: Json) -> Json:
+        ref = ref_of(object, namespace)
+        return fields.with_live_values(object, last.get(ref), live.get(ref), writer.drift_ignore)
+
+    if (objects := [*map(spared, wanted)]) == wanted:
+        yield
+        return
+    newest = release.history[-1].revision
+    await writer.records.rewrite(target, objects)
+    try:
+        yield
+    finally:
+        for index, record in enumerate(release.history):
+            if record.uid == target.uid or record.revision > newest:
+                release.history[index] = await writer.records.rewrite(record, wanted)
+        release.deployed = None
 
 
 async def _described(writer: Writer, target: Record, change: Change, why: str) -> NewRevision:

@@ -10,7 +10,6 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from addon_operator import logs
-from addon_operator.documents import jsonio
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInputs, OperatorError, describe
 from addon_operator.helm.diff import diff
@@ -18,17 +17,17 @@ from addon_operator.helm.masking import masked
 from addon_operator.helm.program import HelmFailed
 from addon_operator.helm.render.manifests import edited
 from addon_operator.hooks.config.bindings import MAIN_QUEUE
-from addon_operator.hooks.snapshots import Snapshot
-from addon_operator.runtime.dispatch.hook_set import HookSet
 from addon_operator.runtime.lifecycle.module import ModuleRunner
 from addon_operator.runtime.operator import Operator
 from addon_operator.runtime.servers import parameters, queue_dumps
 from addon_operator.runtime.servers.modules import ModuleRoutes
 from addon_operator.runtime.servers.replies import body_of, is_on, reply
+from addon_operator.runtime.servers.snapshot_dumps import snapshot_dump
 from addon_operator.runtime.servers.sources import SourceRoutes
 from addon_operator.runtime.status.phases import status_of
 from addon_operator.runtime.status.snapshot import as_json
 from addon_operator.values.keys import GLOBAL
+from addon_operator.values.masking import Masker
 from addon_operator.values.overrides import Overrides
 from addon_operator.values.sections import Section
 
@@ -165,6 +164,9 @@ class Debug:
             self._only_on_the_socket()
         return shows
 
+    def _masker(self, request: web.Request) -> Masker | None:
+        return None if self._shows_secrets(request) else self._operator.values.masker
+
     def _masked(self, request: web.Request, value: Json) -> Json:
         return value if self._shows_secrets(request) else self._operator.values.masker.json(value)
 
@@ -196,7 +198,8 @@ class Debug:
     async def _snapshots(self, request: web.Request) -> web.Response:
         self._only_on_the_socket()
         name = request.match_info.get("name")
-        return reply(request, _snapshots_of(self._runner(name).hooks if name else self._operator.global_hooks.hooks))
+        hooks = self._runner(name).hooks if name else self._operator.global_hooks.hooks
+        return reply(request, await snapshot_dump(hooks, self._masker(request)))
 
     async def _render(self, request: web.Request) -> web.Response:
         self._only_on_the_socket()
@@ -208,7 +211,7 @@ class Debug:
         asked = await body_of(request)
         inputs = await runner.helm.inputs(Overrides(asked.get("files", ()), asked.get("sets", ())))
         debug, releases = is_on(request, "debug"), services.releases
-        masker = None if self._shows_secrets(request) else self._operator.values.masker
+        masker = self._masker(request)
         try:
             rendered = await releases.renderer.render(inputs, await services.api.discovery.served(), debug=debug)
         except HelmFailed as error:
@@ -254,18 +257,3 @@ async def _errors_as_text(request: web.Request, handler: Handler) -> web.StreamR
         raise
     except Exception as error:
         return web.Response(status=500, text=f"{logs.masked(describe(error))}\n")
-
-
-def _snapshots_of(hooks: HookSet) -> dict[str, Json]:
-    def of(snapshot: Snapshot) -> Json:
-        counters = {"sinceStart": snapshot.since_start, "sinceLastExecution": snapshot.since_last_read}
-        kinds = ("added", "modified", "deleted", "cleaned")
-        counts = {name: {"count": c.total()} | {kind: c[kind] for kind in kinds} for name, c in counters.items()}
-        counts["sinceStart"]["count"] = len(snapshot.items)
-        return {"snapshot": jsonio.loads(b"".join(snapshot.render())), "operations": counts}
-
-    return {
-        hook.name: {w.binding.name: of(w.monitor.snapshot) for w in watched if w.monitor} or None
-        for hook, watched in hooks.watched.items()
-        if watched or hooks.module
-    }

@@ -68,3 +68,17 @@ def test_what_an_operator_would_refuse_is_not_pushed(registry):
     shutil.rmtree(app)
     registry.tree.write(app / "values.yaml", "app: [")
     assert "010-app/values.yaml" in complaint()
+
+
+async def test_a_file_that_git_ignores_is_pushed_only_when_asked_for(registry, follow):
+    tree = registry.tree
+    app = tree.module("010-app")
+    subprocess.run(["git", "init", "--quiet", tree.root], check=True)  # noqa: ASYNC221
+    tree.write(".gitignore", ".env\n__pycache__/\nChart.lock\n")
+    for name in (".env", "hooks/__pycache__/a.pyc", "Chart.lock"):
+        tree.write(app / name, "{}")
+    refused = push(registry)
+    assert "git ignores 010-app/.env, which" in refused.stderr and registry.relay.connections == 0
+    done = cli("module", "push", f"{registry.url}:latest", "--with-ignored", cwd=tree.root, env=registry.env)
+    assert done.returncode == 0, done.stderr
+    assert (await follow(registry).fetch() / "010-app/.env").exists()
