@@ -188,7 +188,7 @@ def test_on_the_simulated_node_hook_jobs_succeed_and_a_pods_webhook_blocks_nothi
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_the_tutorial(env, tmp_path):
+def test_the_tutorial_and_the_guides_that_go_on_from_it(env, tmp_path):
     blocks = blocks_of("docs/tutorial.md")
     split = blocks.index(("sh", "addon-operator dev\n"))
     (project := tmp_path / "addons").mkdir()
@@ -196,6 +196,9 @@ def test_the_tutorial(env, tmp_path):
     follow(blocks[:split], project, env)
     with running_dev(project, env) as dev:
         follow(blocks[split + 1 :], project, env)
+        for guide in ("secrets", "third-party-chart", "dependencies", "webhooks"):
+            in_second_terminal = ("sh", "source ~/.cache/addon-operator/dev/1/env\n")
+            follow([in_second_terminal, *blocks_of(f"docs/guides/{guide}.md")], project, env)
         started = psutil.Process(dev.process.pid).children(recursive=True)
         dev.process.send_signal(signal.SIGKILL)
         until(lambda: not alive(started), "what dev started has ended")
