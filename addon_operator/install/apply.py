@@ -124,7 +124,7 @@ async def _prepare_rollout(api: Api, wanted: Installation, live: Json, timeout: 
             strategy = {"type": "Recreate", "rollingUpdate": None}
             await api.patch(DEPLOYMENTS, wanted.namespace, NAME, {"spec": {"strategy": strategy}})
     elif not _elects_leader(live):
-        report(f"Stopping the running operator first, as it takes no part in the election (up to {timeout:g}s)")
+        report(f"Stopping the running operator first, as it is set up for one replica (up to {timeout:g}s)")
         await _stop(api, wanted.namespace, timeout)
 
 
