@@ -7,10 +7,13 @@ from typing import Any
 from weakref import WeakSet
 
 import aiohttp
+from aiohttp.client_proto import ResponseHandler
 
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.kube.authentication import file_or_data
+
+HANDSHAKES_AT_ONCE = 16
 
 
 class NotSent(aiohttp.ClientConnectionError):
@@ -55,6 +58,7 @@ class Connector(aiohttp.TCPConnector):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self._idle: WeakSet[asyncio.Transport] = WeakSet()
+        self._handshakes = asyncio.Semaphore(HANDSHAKES_AT_ONCE)
 
     async def connect(self, *arguments: Any, **options: Any) -> aiohttp.connector.Connection:
         try:
@@ -65,6 +69,11 @@ class Connector(aiohttp.TCPConnector):
             self._idle.discard(transport)
             connection.add_callback(lambda: self._idle.add(transport))
         return connection
+
+    async def _create_connection(self, *arguments: Any, **options: Any) -> ResponseHandler:
+        """Each watch has its own. Hundreds of handshakes at once would hold up probes and the Lease for seconds."""
+        async with self._handshakes:
+            return await super()._create_connection(*arguments, **options)
 
     def drop_idle(self) -> None:
         while self._idle:
