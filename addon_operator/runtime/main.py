@@ -114,12 +114,14 @@ async def _operate(
         AsyncExitStack() as stack,
     ):
         operator = public.operator = Operator(services)
-        operator.changed.listeners.append(lambda: election.announce_ready(operator.converger.ready))
+        operator.changed.listeners.append(lambda: election.announce_ready(operator.ready))
         debug = partial(Debug, operator, Parameters(settings, operator.config))
         await stack.enter_async_context(_debug_socket(settings, debug(private=True).app()))
         if address := settings.debug_http_address:
             stack.push_async_callback((await listen(debug(private=False).app(), [address])).close)
-        services.background.keep("Reporting to ModuleConfigs", Reporter(operator).run)
+        reporter = Reporter(operator)
+        services.background.keep("Reporting to ModuleConfigs", reporter.run)
+        services.background.keep("Reporting readiness", reporter.report_readiness)
         try:
             await operator.run(handle_signals)
         except Exception:

@@ -53,6 +53,7 @@ class Operator:
         modules: dict[str, ModuleState] = {}
         self.changed = changed = Changes()
         self.has_begun = False
+        self.ready = False  # the first converge is done, and the ModuleConfigs tell of it
         self.obstacle = ""  # why the first converge has not begun, although the modules are loaded
 
         # What lasts in the cluster

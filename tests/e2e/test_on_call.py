@@ -60,7 +60,6 @@ def test_health_follows_workloads_and_their_pods_through_a_pause(op, tree, clust
     op.start(KUBECONFIG=proxy.kubeconfig)
     health_becomes(op, "Progressing", f"Deployment {op.namespace}/web")
     has_ready(live, 1)
-    until(lambda: cluster.get(f"{module_configs}/app"), "it has a ModuleConfig")
     cluster.tool("kubectl", "-n", op.namespace, "wait", "--for=condition=Healthy", "moduleconfig/app")
     proxy.requests.clear()
     holds(lambda: not [r for r in proxy.seen() if "/deployments/" in r.path or "/pods" in r.path], "nothing is read", 2)

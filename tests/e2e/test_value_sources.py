@@ -93,6 +93,21 @@ def test_config_patches_go_to_their_source_and_vanished_sources_stay_in_force(op
     op.becomes("app", "app.held", "from-map")
 
 
+def test_a_ready_operator_has_made_the_module_configs(op, tree, cluster, configs):
+    tree.module("010-app")
+    tree.module("020-off", enabled=False)
+    op.start()
+    made = {config["metadata"]["name"]: "status" in config for config in cluster.get(configs)["items"]}
+    assert made == {"app": True, "off": True}
+
+
+def test_module_configs_that_cannot_be_made_do_not_keep_the_operator_unready(op, tree, cluster, proxy, configs):
+    tree.module("010-app")
+    stalled = proxy.stall(method="POST", path="/moduleconfigs")
+    op.start(KUBECONFIG=proxy.kubeconfig)
+    assert stalled.hits and not cluster.get(configs)["items"]
+
+
 def test_module_configs_tell_what_is_wrong_and_refuse_invalid_settings(op, tree, cluster, configs):
     def kubectl(*arguments):
         return cluster.tool("kubectl", "-n", op.namespace, *arguments)

@@ -72,7 +72,7 @@ class Public:
         if self._stands_by:
             ready, text = self.election.standby_readiness() if self.election else (False, NO_LEADER)
         else:
-            ready = self.operator is not None and self.operator.converger.ready
+            ready = self.operator is not None and self.operator.ready
             text = "Startup converge done." if ready else "Startup converge in progress"
         return web.Response(status=200 if ready else 500, text=f"{text}\n")
 

@@ -3,13 +3,14 @@
 import asyncio
 import re
 from collections.abc import Awaitable
+from contextlib import suppress
 
 from addon_operator import logs
 from addon_operator.config.store import MODULE_CONFIGS, ConfigObjects
 from addon_operator.documents.jsonio import Json
 from addon_operator.kube.api import ApiError
 from addon_operator.modules.names import NAME
-from addon_operator.runtime.background import wait_and_clear
+from addon_operator.runtime.background import Changes, wait_and_clear
 from addon_operator.runtime.operator import Operator
 from addon_operator.runtime.status.fields import STEADY_SECONDS, SteadyHealth, status_field
 from addon_operator.runtime.status.phases import status_of
@@ -19,6 +20,7 @@ from addon_operator.values.sections import MODULE_CONFIG
 
 _PAUSE_SECONDS = 0.25  # a phase that is over sooner is not worth a write
 _RETRY_SECONDS = 30
+_READINESS_SECONDS = 5  # the API server delays a write by 2 s while its CRD is new
 _SETTLED = ("Ready", "Paused", "Failed", "Disabled")  # the others come with every run, and make no Event
 
 log = logs.logger("status")
@@ -28,7 +30,7 @@ class Reporter:
     def __init__(self, operator: Operator) -> None:
         self._operator, self._config = operator, operator.config
         self._api, self._namespace = operator.services.api, operator.settings.namespace
-        self._news = asyncio.Event()
+        self._news, self._reported = asyncio.Event(), Changes()
         self._written: dict[str, Json] = {}  # newer than what was last read
         self._refused_until: dict[str, float] = {}  # by name
         self._warned: set[str] = set()
@@ -64,6 +66,27 @@ class Reporter:
                     await self._attempt(
                         name, "ModuleConfigs get no status", self._report(stored.module_configs[name], module)
                     )
+            self._reported()
+
+    async def report_readiness(self) -> None:
+        """Whoever has waited for `/readyz` should find the ModuleConfigs. Trouble with them delays it only briefly."""
+        operator = self._operator
+        await operator.changed.until(lambda: operator.converger.ready)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_READINESS_SECONDS):
+                await self._reported.until(lambda: not self._owes_a_first_status())
+        operator.ready = True
+        operator.changed()
+
+    def _owes_a_first_status(self) -> bool:
+        stored = self._config.stored
+        return stored.has(MODULE_CONFIG) and any(
+            re.fullmatch(NAME, module.name)
+            and module.name not in self._refused_until
+            and module.name not in self._written
+            and "status" not in stored.module_configs.get(module.name, {})
+            for module in status_of(self._operator).modules
+        )
 
     async def _attempt(self, name: str, consequence: str, write: Awaitable[None]) -> None:
         """A refusal may be about this one object, and may not last."""

@@ -38,7 +38,7 @@ def status_of(operator: Operator) -> OperatorStatus:
         for release in operator.inventory.releases_of(runner.state.name)
     ]
     return OperatorStatus(
-        converger.ready,
+        operator.ready,
         converger.agenda.in_progress,
         *_trouble(operator),
         tuple(_status(operator, runner, contested) for runner in runners if not runner.state.module.gone),
