@@ -135,11 +135,16 @@ def planned(op):
     return actions
 
 
+def writes_of_clients(cluster):
+    """The API server writes objects of its own, also after it has become ready."""
+    return [event for event in cluster.new_writes() if not event["userAgent"].startswith("kube-apiserver")]
+
+
 def written(cluster):
     verbs = defaultdict(set)
-    for event in cluster.new_writes():
+    for event in writes_of_clients(cluster):
         target = event["objectRef"]
-        if target["resource"] in KINDS and not event["userAgent"].startswith("kube-apiserver"):
+        if target["resource"] in KINDS:
             verbs[target["resource"], target["name"]].add(event["verb"].replace("update", "patch"))
     return verbs
 
@@ -153,7 +158,7 @@ def test_the_writes_are_those_of_the_plan(audited, tmp_path, seed):
             story.write()
             audited.new_writes()
             plan = planned(op)
-            assert not audited.new_writes(), "planning has written something"
+            assert not writes_of_clients(audited), "planning has written something"
             op.start()
             until(lambda: is_idle(op), "the removals are done too")
             op.stop()
