@@ -18,7 +18,7 @@ from addon_operator.helm.program import HelmFailed
 from addon_operator.helm.render import werf
 from addon_operator.helm.render.inputs import Inputs, ReleaseKey
 from addon_operator.helm.render.patching import PatchFailed
-from addon_operator.helm.render.renderer import MappingFailed, Renderer
+from addon_operator.helm.render.renderer import Encrypted, MappingFailed, Renderer
 from addon_operator.hooks.discovery import find_hook_files
 from addon_operator.modules.catalog import Module
 from addon_operator.offline import values as offline
@@ -65,6 +65,8 @@ async def _render_all(renderer: Renderer, inputs: Inputs) -> list[Finding]:
         except PatchFailed as error:  # its target may be in a template that we emptied, or need a hook's values
             is_unsure = _has_hooks(inputs.module) or inputs.calls_lookup or inputs.asks_for_apis
             return findings or findings_of(error, inputs.module.path, "warning" if is_unsure else "error")
+        except Encrypted as error:
+            return findings + findings_of(error, inputs.module.path)
         except HelmFailed as error:
             message = " ".join(error.said.split())
             if findings and re.search("no template|not defined", message) and "function" not in message:

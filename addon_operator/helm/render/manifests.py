@@ -15,6 +15,15 @@ KEEP = {"helm.sh/resource-policy": "keep"}
 HELM_4_FILENAME = "postrenderer.helm.sh/postrender-filename"
 _WORTH_REMEMBERING = 10_000  # characters
 
+_BUILT_IN_GROUPS = {"", "apps", "autoscaling", "batch", "policy"} | {
+    f"{name}.k8s.io"
+    for name in (
+        *("admissionregistration", "apiextensions", "apiregistration", "certificates", "coordination", "discovery"),
+        *("events", "flowcontrol.apiserver", "networking", "node", "rbac.authorization", "resource", "scheduling"),
+        "storage",
+    )
+}
+
 Identity = tuple[str, str, str, str]  # group, kind, namespace and name
 
 
@@ -41,6 +50,10 @@ class Ref(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.kind}/{self.name}"
+
+
+def is_custom(ref: Ref) -> bool:
+    return ref.group not in _BUILT_IN_GROUPS
 
 
 def ref_of(object: Json, namespace: str) -> Ref:

@@ -18,6 +18,7 @@ from addon_operator.helm.chart import dependencies
 from addon_operator.helm.chart.files import Chart, read_module_chart, whole_lines
 from addon_operator.helm.program import Helm, HelmFailed
 from addon_operator.helm.render import helm4_dry_run, helm4_newlines, patching
+from addon_operator.helm.render.encrypted import encryption_of, may_be_encrypted
 from addon_operator.helm.render.inputs import Inputs, ReleaseKey
 from addon_operator.helm.render.manifests import Manifest, documents
 from addon_operator.helm.render.transform import Transform
@@ -35,6 +36,10 @@ _LARGE = 100_000  # bytes of YAML or of files; more than this is handled in a th
 
 class MappingFailed(InvalidInput):
     """`chart.values` is a valid program, but fails on these values."""
+
+
+class Encrypted(InvalidInput):
+    """The chart renders ciphertext."""
 
 
 async def off_loop(size: int, work: Callable[[], T]) -> T:
@@ -134,6 +139,9 @@ class Renderer:
 
         def parsed() -> Manifest:
             manifest = inputs.transform.apply(patched, hooks=False)
+            for object in (*manifest.objects, *manifest.hooks) if may_be_encrypted(patched) else ():
+                if problem := encryption_of(object):
+                    raise Encrypted(inputs.chart.source, problem)
             return replace(manifest, as_rendered=text, unpatched=unpatched)
 
         return await off_loop(len(text), parsed)

@@ -56,6 +56,8 @@ async def _apply(operation: ObjectOperation, api: Api, filters: Filters) -> None
 
 async def _create(operation: ObjectOperation, resource: Resource, api: Api) -> None:
     manifest = operation.body | {"apiVersion": resource.api_version}
+    if resource.kind == "Secret" and not resource.group and "sops" in manifest:
+        raise OperatorError("it has a sops block, and the operator does not decrypt it")
     if operation.operation == "CreateOrUpdate" and operation.name:
         await api.update(resource, operation.namespace, operation.name, lambda live: _at_version_of(live, manifest))
         return
