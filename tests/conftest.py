@@ -31,6 +31,13 @@ def _revive_apiserver(request):
 
 
 @pytest.fixture
+def collector(cluster):
+    """For a test that says that data is kept."""
+    with cluster.collecting():
+        yield
+
+
+@pytest.fixture
 def proxy(cluster):
     with Proxy(cluster) as running:
         yield running

@@ -40,6 +40,8 @@ class Pause(NamedTuple):
     reason: str
     since: str
     until: str | None = None
+    release: str = ""  # the one that it freezes, as NAMESPACE/NAME; it follows that to a module of another name
+    target: int | None = None  # the revision of a rollback that has not succeeded yet
 
 
 class SavedRevision(NamedTuple):
@@ -120,7 +122,9 @@ def decode(text: bytes) -> tuple[str, Saved]:
         stored["sources"],
         stored.get("lastRun", {}),
         stored.get("settings", {}),
-        Pause(*(stored["pause"][key] for key in Pause._fields)) if "pause" in stored else None,
+        Pause(**{key: stored["pause"][key] for key in Pause._fields if key in stored["pause"]})
+        if "pause" in stored
+        else None,
         tuple(SavedRevision(*(one[key] for key in SavedRevision._fields)) for one in stored.get("history", ())),
         stored.get("source", ""),
         Outline(*(stored["outline"][key.name] for key in fields(Outline))) if "outline" in stored else None,

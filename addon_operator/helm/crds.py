@@ -1,7 +1,7 @@
 """A module's `crds/`, which the operator applies itself, as Helm never upgrades or removes them."""
 
 import asyncio
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 
@@ -10,7 +10,9 @@ from addon_operator.errors import OperatorError
 from addon_operator.helm.chart.crd_files import Shipped
 from addon_operator.helm.crd_changes import CREATED_BY, applied, migration_for, with_defaults
 from addon_operator.helm.crd_migration import migrate
+from addon_operator.helm.release.change import paused_refusal
 from addon_operator.helm.release.live import for_each
+from addon_operator.helm.render.encrypted import encryption_of
 from addon_operator.kube.api import Api, retry_on_conflict
 from addon_operator.kube.conditions import condition_of, is_true
 from addon_operator.kube.discovery import CRDS
@@ -32,9 +34,13 @@ class Crds:
         self._api, self._labels = api, dict(settings.extra_labels)
         self._namespace, self._creator = settings.namespace, f"{settings.namespace}/{settings.config_map}"
 
-    async def apply(self, shipped: Collection[Shipped]) -> None:
-        """Returns when all are established."""
-        crds = [item for item in shipped if item.is_crd]
+    async def apply(self, shipped: Collection[Shipped], paused: Mapping[str, str]) -> None:
+        """Returns when all are established. `paused` has the names of CRDs that must not change, with their modules."""
+        for item in (item for item in shipped if item.is_crd and item.name in paused):
+            with _blamed_on(item):
+                if await self._would_change(item.object):
+                    raise OperatorError(f"it {paused_refusal(paused[item.name])}")
+        crds = [item for item in shipped if item.is_crd and item.name not in paused]
         by_name: dict[str, list[Shipped]] = {}
         for item in crds:
             by_name.setdefault(item.name, []).append(item)
@@ -45,6 +51,14 @@ class Crds:
             if not item.is_crd:
                 with _blamed_on(item):
                     await self._create_other(item.object)
+
+    async def _would_change(self, crd: Json) -> bool:
+        live = await self._api.get(CRDS, None, crd["metadata"]["name"])
+        if live is None or migration_for(crd, live):
+            return True
+        wanted = applied(crd, live, self._labels, self._creator)
+        after = await self._api.request("PUT", CRDS.path(None, crd["metadata"]["name"]), wanted, {"dryRun": "All"})
+        return bool(after["spec"] != live["spec"])
 
     async def _discover(self, crds: list[Shipped]) -> None:
         """Discovery lags a moment behind `Established`, and hooks and helm go by discovery."""
@@ -77,6 +91,8 @@ class Crds:
 
     async def _create_other(self, object: Json) -> None:
         """Some charts keep policies beside their CRDs. Like Helm, we create these once and leave them alone."""
+        if problem := encryption_of(object):
+            raise OperatorError(problem)
         resource = await self._api.resource(object["kind"], object["apiVersion"])
         metadata = {"namespace": self._namespace} | object["metadata"]
         wanted = object | {"metadata": metadata}

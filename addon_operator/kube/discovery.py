@@ -44,6 +44,7 @@ CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps", True)
 SECRETS = Resource("v1", "Secret", "secrets", True)
 EVENTS = Resource("v1", "Event", "events", True)
 PODS = Resource("v1", "Pod", "pods", True)
+CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims", True)
 NAMESPACES = Resource("v1", "Namespace", "namespaces", False)
 CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False)
 

@@ -12,9 +12,20 @@ from addon_operator.helm.chart.crd_files import Shipped, read_crds
 from addon_operator.helm.crd_changes import migration_for, storage_version
 from addon_operator.helm.release.change import Action, ObjectChange
 from addon_operator.helm.release.comparison import Renders
-from addon_operator.helm.release.facts import CRD, CREATED_FOR, NAMESPACE, ObjectFacts, Owner, Rules
+from addon_operator.helm.release.facts import (
+    CLAIM,
+    CRD,
+    CREATED_FOR,
+    NAMESPACE,
+    STATEFUL_SET,
+    Dependent,
+    ObjectFacts,
+    Owner,
+    Rules,
+)
 from addon_operator.helm.release.gate import Why, missing_confirmation
 from addon_operator.helm.release.observe import CrdUser
+from addon_operator.helm.release.owner_chains import claim_prefixes
 from addon_operator.helm.release.ownership import gone_modules
 from addon_operator.helm.render.inputs import Inputs, ReleaseKey
 from addon_operator.helm.render.manifests import Identity, Manifest, Ref, ref_of
@@ -151,7 +162,16 @@ class Base:
                 live = object | {"metadata": object["metadata"] | {"annotations": annotations}}
             needed_by = await crd_user(object) if ref.identity[:2] == CRD else ""
             facts[ref.identity] = ObjectFacts(
-                ref, object, None, live, False, Owner.THIS_RELEASE, release, needed_by, contents=None
+                ref,
+                object,
+                None,
+                live,
+                False,
+                Owner.THIS_RELEASE,
+                release,
+                needed_by=needed_by,
+                contents=None,
+                dependents=_claims_of(ref, object),
             )
         for object in after:
             ref = _located(object, release.namespace)
@@ -199,6 +219,18 @@ class Base:
         old = self._released.get(module.name) or self._installed[module.name]
         asked_for = module.definition.confirm_disabling or old.definition.confirm_disabling
         return missing_confirmation(module.name, asked_for=asked_for, confirmed=self._confirmed)
+
+
+def _claims_of(ref: Ref, object: Json) -> tuple[Dependent, ...]:
+    """Those that the controller makes, if the object is a StatefulSet."""
+    if ref.identity[:2] != STATEFUL_SET:
+        return ()
+    spec = object.get("spec") or {}
+    first, replicas = (spec.get("ordinals") or {}).get("start") or 0, spec.get("replicas")
+    numbers = range(first, first + replicas) if isinstance(replicas, int) else [first]
+    names = [f"{prefix}{number}" for prefix in claim_prefixes(object) for number in numbers]
+    claims = [ObjectFacts(Ref("v1", CLAIM[1], ref.namespace, name), live={"metadata": {}}) for name in names]
+    return tuple(Dependent(claim, claim, object) for claim in claims)
 
 
 def _located(object: Json, namespace: str) -> Ref:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
 from addon_operator.config.saved import Saved
 from addon_operator.config.store import ALLOW_DISABLING, ConfigObjects, Store
@@ -20,8 +21,8 @@ from addon_operator.helm.release.decision import Need, is_frozen
 from addon_operator.helm.release.dry_run import foresee
 from addon_operator.helm.release.facts import ObjectFacts
 from addon_operator.helm.release.gate import Why, missing_confirmation
-from addon_operator.helm.release.live import find_resource, for_each, get_live, resource_of
-from addon_operator.helm.release.observe import CrdUser, Observer, Recorded
+from addon_operator.helm.release.live import among, find_resource, for_each, get_live, resource_of
+from addon_operator.helm.release.observe import CrdUser, Observer, OtherModules, Recorded
 from addon_operator.helm.release.ownership import assign, gone_modules
 from addon_operator.helm.release.reconcile import examine
 from addon_operator.helm.release.records import CONFIRM_DISABLING, MAINTENANCE
@@ -29,15 +30,17 @@ from addon_operator.helm.release.releases import Releases
 from addon_operator.helm.release.state import Release
 from addon_operator.helm.render import werf
 from addon_operator.helm.render.inputs import Inputs, ReleaseKey
-from addon_operator.helm.render.manifests import Ref, annotations_of, ref_of
+from addon_operator.helm.render.manifests import Identity, Ref, annotations_of, ref_of
 from addon_operator.kube.api import ApiError, Query
 from addon_operator.kube.discovery import CRDS
 from addon_operator.kube.mirror import key_of
 from addon_operator.modules.catalog import Catalog, Module
+from addon_operator.modules.enabling import EnabledState
 from addon_operator.offline.config_files import ConfigFiles
 from addon_operator.plan.baseline import Draft, Operation, version_of, what_changed
 from addon_operator.plan.checkout import Checkout, Past
 from addon_operator.plan.secrets import Secrets
+from addon_operator.runtime.inventory import moved_pauses
 from addon_operator.settings import Settings
 from addon_operator.values.config_layers import resolve
 from addon_operator.values.keys import GLOBAL
@@ -54,6 +57,7 @@ class Cluster:
         self._known: dict[ReleaseKey, Release] = {}
         self._former: dict[str, list[Release]] = {}
         self._confirmed: set[str] = set()
+        self._kept: list[tuple[str, Ref]] = []
         self._listings: dict[Query, asyncio.Future[list[Json]]] = {}
 
     async def load(self, catalog: Catalog, files: ConfigFiles, saved: dict[str, Saved]) -> None:
@@ -80,6 +84,9 @@ class Cluster:
 
         gone = gone_modules(catalog.modules, ours, {name: s.key for name, s in saved.items() if s.has_started}, own)
         past, assigned = {}, assign([*catalog.modules, *gone], ours, own)
+        moved = moved_pauses(assigned, ours, saved)
+        saved = saved | {name: replace(saved.get(name) or Saved(), pause=pause) for name, pause in moved.items()}
+        self._kept = [(name, Ref(*kept)) for name, state in saved.items() for kept in state.kept]
         heirs = {ours[key].module: name for name, (key, _, _) in assigned.items() if key in ours}
         for name, (key, _, former) in assigned.items():
             self._former[name] = [ours[other] for other in former]
@@ -102,6 +109,31 @@ class Cluster:
 
     def _releases_of(self, module: Module) -> list[Release]:
         return [release for release in (*self._former[module.name], self._release_of(module)) if release.is_ours]
+
+    def _observer(self, module: Module, release: Release, crd_user: CrdUser) -> Observer:
+        others = OtherModules(crd_user, self._paused_owners, lambda: self._kept)
+        return Observer(self._api, self._records, self._releases.rules(module, release), others)
+
+    @cached_property
+    def _paused(self) -> list[Module]:
+        checkout = self.checkout
+        return [
+            module
+            for module in checkout.modules
+            if (enablement := checkout.enablements[module.name]).state is not EnabledState.DISABLED
+            and (
+                enablement.held
+                or checkout.configured[module.name].maintenance
+                or checkout.past[module.name].saved.pause
+            )
+        ]
+
+    async def _paused_owners(self, asking: str, refs: Sequence[Ref]) -> dict[Identity, str]:
+        found: dict[Identity, str] = {}
+        for module in (module for module in self._paused if module.name != asking):
+            for release in self._releases_of(module):
+                found |= dict.fromkeys(among(refs, await release.listed(release.history)), module.name)
+        return found
 
     def pause_of(self, module: Module) -> Draft | None:
         enablement, saved = self.checkout.enablements[module.name], self.checkout.past[module.name].saved
@@ -149,7 +181,7 @@ class Cluster:
         draft.rendered = wanted = with_lasting(inputs, rendered, comparison.lasting)
         if inputs.may_be_random and not comparison.lasting and await renders.is_random():
             draft.uncertain.append("its output is random")
-        observer = Observer(self._api, self._records, self._releases.rules(module, release), crd_user)
+        observer = self._observer(module, release, crd_user)
         facts = await foresee(
             self._api, observer, await Recorded.read(self._records, release.history), wanted, install=install
         )
@@ -229,7 +261,7 @@ class Cluster:
             return Draft("hold", f"{reason}; {missing}")
         why = Why.GONE if module.gone else Why.DISABLED
         operations = [await self._uninstall(module, release, why, crd_user) for release in self._releases_of(module)]
-        observer = Observer(self._api, self._records, self._releases.rules(module, self._release_of(module)), crd_user)
+        observer = self._observer(module, self._release_of(module), crd_user)
         leaving = sum(len(operation.facts) for operation in operations)
         facts = await observer.facts(
             Recorded([item.object for item in shipped if item.is_crd]), [], also_leaving=leaving
@@ -241,7 +273,7 @@ class Cluster:
         return Draft("uninstall", reason, [*operations, Operation(ours, observer.rules, Why.UNUSED_CRD)])
 
     async def _uninstall(self, module: Module, release: Release, why: Why, crd_user: CrdUser) -> Operation:
-        observer = Observer(self._api, self._records, self._releases.rules(module, release), crd_user)
+        observer = self._observer(module, release, crd_user)
         former = await self._records.contents(release.history[-1])
         self._secrets.add_former_values(self.checkout.values, module, former.values)
         return Operation(

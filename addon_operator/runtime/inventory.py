@@ -1,24 +1,51 @@
 """Which releases are ours, and which module each belongs to."""
 
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
 from addon_operator import logs
-from addon_operator.config.saved import Saved
+from addon_operator.config.saved import Pause, Saved
 from addon_operator.helm.release.ownership import Assignment, assign, gone_modules
-from addon_operator.helm.release.records import TAKEN_OVER, Record, Records
+from addon_operator.helm.release.records import MAINTENANCE, TAKEN_OVER, Record, Records
 from addon_operator.helm.release.state import Release
 from addon_operator.helm.render.inputs import ReleaseKey
 from addon_operator.kube.mirror import Key, Mirror
 from addon_operator.kube.watches import Watches
 from addon_operator.modules.catalog import Catalog, Module
+from addon_operator.runtime.saving import Saver
 
 log = logs.logger("releases")
 
 
+def moved_pauses(
+    assigned: Mapping[str, Assignment], ours: Mapping[ReleaseKey, Release], saved: Mapping[str, Saved]
+) -> dict[str, Pause | None]:
+    """The pauses that follow their releases to renamed modules, and None for the modules that they leave."""
+    paused = {name: state.pause for name, state in saved.items() if state.pause}
+    left: dict[str, Pause | None] = {}
+    arrived: dict[str, Pause | None] = {}
+    for name, assignment in assigned.items():
+        for release in (ours[key] for key in (*assignment.former, assignment.key) if key in ours):
+            key = str(release.key)
+            # Version 0.2.0 saved no release with a pause.
+            holders = [
+                n for n, its in paused.items() if its.release == key or (not its.release and n == release.module)
+            ]
+            for holder in (holder for holder in holders if holder != name):
+                left[holder] = None
+                if name not in holders:
+                    arrived[name] = paused[holder]._replace(release=key)
+            is_renamed = release.module != name and not saved.get(name, Saved()).has_started
+            if is_renamed and not holders and release.history[-1].labels.get(MAINTENANCE) == "true":
+                reason = f"it was in maintenance as module {release.module}"
+                arrived[name] = Pause(reason, logs.timestamp(time.time()), release=key)
+    return left | arrived
+
+
 class Inventory:
-    def __init__(self, records: Records, watches: Watches, changed: Callable[[], None]) -> None:
-        self._records, self._watches, self._changed = records, watches, changed
+    def __init__(self, records: Records, watches: Watches, saver: Saver, changed: Callable[[], None]) -> None:
+        self._records, self._watches, self._saver, self._changed = records, watches, saver, changed
         self._releases: dict[ReleaseKey, Release] = {}
         self._assigned: Mapping[str, Assignment] = {}
         self._mirrors: dict[str, Mirror] = {}  # of the records in each namespace
@@ -46,8 +73,22 @@ class Inventory:
         keys = {name: state.key for name, state in saved.items() if state.has_started}
         return gone_modules(catalog.modules, self._ours(), dict.fromkeys(known, "") | keys, self._records.owner[0])
 
+    async def prepare_for(self, modules: Sequence[Module]) -> None:
+        """Stores what must hold before these modules are taken: a pause under its new name, and no `deleteData`."""
+        ours = self._ours()
+        assigned = assign(modules, ours, self._records.owner[0])
+        for name, pause in moved_pauses(assigned, ours, self._saver.states).items():
+            if pause:
+                await self._saver.save(name, pause=pause)
+        for module in modules:
+            keys = (*assigned[module.name].former, assigned[module.name].key)
+            for release in (ours[key] for key in keys if key in ours):
+                await release.take_back_delete_data(module)
+
     def take(self, modules: Sequence[Module]) -> None:
         self._assigned = assign(modules, self._ours(), self._records.owner[0])
+        for name, pause in moved_pauses(self._assigned, self._ours(), self._saver.states).items():
+            self._saver.update(name, pause=pause)
         for module in modules:
             if (key := self._assigned[module.name].key) != (wanted := self._assigned[module.name].wanted):
                 stays = f"Release {key} stays where the Go operator made it, and not at {wanted}"

@@ -8,6 +8,7 @@ from addon_operator.documents.jsonio import Json
 from addon_operator.helm.release.change import ObjectChange
 from addon_operator.helm.release.facts import KEPT_FROM
 from addon_operator.helm.release.live import find_resource
+from addon_operator.helm.release.owner_chains import prefix_of
 from addon_operator.helm.release.shields import Shields
 from addon_operator.helm.render.manifests import Identity, Ref, labels_of
 from addon_operator.kube.api import Query
@@ -52,9 +53,12 @@ class KeptObjects:
             await self._follow(module, kept.ref)
         await self._saver.save(module, kept=self._of(module))
 
-    async def take_back(self, identities: Collection[Identity]) -> None:
-        """These objects are a module's again."""
-        refs = [ref for _, ref in self._followed if ref.identity in identities]
+    async def take_back(
+        self, identities: Collection[Identity], claim_prefixes: Collection[tuple[str, str]] = ()
+    ) -> None:
+        """These objects are a module's again, and so are the claims of its StatefulSets."""
+        kept = [ref for _, ref in self._followed]
+        refs = [ref for ref in kept if ref.identity in identities or (ref.namespace, prefix_of(ref)) in claim_prefixes]
         await self._shields.take_back(refs)
 
     def _of(self, module: str) -> tuple[tuple[str, ...], ...]:

@@ -81,6 +81,7 @@ class ModuleLoader:
         known = {runner.state.name: runner.state.module for runner in self.runners}
         gone = self.inventory.gone_from(catalog, known, self.saver.states)
         modules = [*catalog.modules, *[await self._with_files(one, known.get(one.name), catalog) for one in gone]]
+        await self.inventory.prepare_for(modules)
         sections = {GLOBAL: catalog.global_section} | {module.name: module.section for module in modules}
         edited = [
             name

@@ -7,6 +7,7 @@ from functools import partial
 from addon_operator import logs
 from addon_operator.config.saved import SavedStates, settings_to_save
 from addon_operator.errors import OperatorError
+from addon_operator.helm.release.observe import OtherModules
 from addon_operator.kube.api import ApiError
 from addon_operator.kube.transport import retry_forever
 from addon_operator.modules.directories import Directories
@@ -60,7 +61,7 @@ class Operator:
         self.saver = saver = Saver(SavedStates(s.api, settings))
         self.events = Events(s.api, settings.namespace)
         self.config = config = ConfigSync(s.api, settings, values, saver, s.metrics, changed)
-        self.inventory = inventory = Inventory(releases.records, s.watches, changed)
+        self.inventory = inventory = Inventory(releases.records, s.watches, saver, changed)
         self.kept = KeptObjects(s.watches, releases.shields, saver, self.events, changed)
 
         # Hooks
@@ -86,11 +87,10 @@ class Operator:
             modules, self.global_hooks, enabling, hook_runner, values, s.api.discovery, s.metrics, s.timeline
         )
         self.converger = converger = Converger(driver, modules, changed)
-        self.runners = runners = ModuleRunners(modules, self.global_hooks.hooks, enabling)
+        self.runners = runners = ModuleRunners(modules, self.global_hooks.hooks, enabling, inventory)
         labels, object_watches = dict(settings.extra_labels), ObjectWatches(s.watches)
-        releasing = Releasing(
-            releases, inventory, enabling, values, saver, self.events, runners.shipper_of, settings.use_nelm
-        )
+        others = OtherModules(runners.shipper_of, runners.paused_owners, self.kept.listed)
+        releasing = Releasing(releases, inventory, enabling, values, saver, self.events, others, settings.use_nelm)
         self.pauses = Pauses(converger, releasing)
         runner_for = partial(
             ModuleRunner,
@@ -117,7 +117,7 @@ class Operator:
                 s.background,
                 changed,
             ),
-            crds=CrdApplier(s.crds, releases, self.kept, settings, s.timeline),
+            crds=CrdApplier(s.crds, releases, self.kept, runners.paused_owners, settings, s.timeline),
             webhooks=webhooks,
             removal=Removal(
                 converger, inventory, webhooks, values, saver, s.hook_metrics, s.metrics, runners.is_watched

@@ -1,10 +1,12 @@
 """Nothing is deleted by mistake: each start finds files or a cluster that could be read as an order to uninstall."""
 
+import json
 import shutil
 
 from tests.harness import Operator, Tree, add, holds, patch_values, until
-from tests.harness.objects import KEEP, Objects, chart, claim, helm_hook, job, when
+from tests.harness.objects import KEEP, Objects, chart, claim, helm_hook, job, stateful_set, when
 from tests.harness.observing import dumped
+from tests.harness.releasing import module, reaches
 
 
 def uids(op, *names):
@@ -137,7 +139,44 @@ def test_hooks_and_helm_work_after_the_temporary_directory_was_wiped(op, tree):
     assert len(tree.runs("h")) == 2
 
 
-def test_a_claim_that_one_module_adopts_while_anothers_helm_is_dropping_it(op, tree, cluster):
+def test_claims_of_a_stateful_set_are_planned_listed_and_taken_back(op, tree, cluster, collector):
+    def listed():
+        return [kept["name"] for kept in dumped(op, "/status.json")["kept"]]
+
+    live, disk = Objects(cluster, op.namespace), claim("data-db-0")
+    template = chart(stateful_set(when_deleted="Delete"))
+    path = module(tree, "010-app", {"release": {"deleteData": True}}, template=template)
+    tree.module("020-other")
+    op.start()
+    uid = until(lambda: live.uid(disk), "the StatefulSet has its claim")
+    op.ask("module", "pause", "app", "--reason", "so that no run notes the next edit")
+    op.stop()
+    tree.write(path / "module.yaml", {"release": {"deleteData": False}})
+    op.start()
+    op.kill()
+
+    shutil.rmtree(path)
+    op.configure(appEnabled="false")
+    (purge,) = [one for one in json.loads(op.ask("plan", "-o", "json"))["modules"] if one["name"] == "app"]
+    assert {one["name"]: one["action"] for one in purge["objects"]} == {
+        "app": "delete",
+        "db": "delete",
+        "data-db-0": "keep",
+    }
+    op.start()
+    until(lambda: not op.revisions("app") and listed() == ["data-db-0"], "it is purged, and its claim is listed")
+    cluster.collected()
+    op.stop()
+
+    tree.module("010-app", template=template)
+    op.configure(appEnabled="true")
+    op.start()
+    reaches(op, "app", "Ready")
+    until(lambda: not listed() and not live.kept_from(disk), "the claim is taken back")
+    assert live.uid(disk) == uid
+
+
+def test_a_claim_that_one_module_adopts_while_anothers_helm_is_dropping_it(op, tree, cluster, collector):
     """The giver's helm waits for its hook, and looks for `keep` only after that."""
     live, migration = Objects(cluster, op.namespace), helm_hook(job("migrate"), "pre-upgrade")
     tree.module("010-giver", {"db": True}, template=chart(when(".Values.giver.db", claim()), migration))

@@ -1,11 +1,12 @@
 """Health, history, pause, rollback and describe, as somebody on call uses them. No pod runs here."""
 
 import json
+import shutil
 
 import pytest
 
 from tests.harness import cli, holds, patch_from_context, until
-from tests.harness.objects import Objects, chart, deployment, helm_hook, manifest
+from tests.harness.objects import Objects, chart, config_map, deployment, helm_hook, manifest, secret, when
 from tests.harness.observing import dumped, metric, statuses
 from tests.harness.releasing import install_module_configs, module, reaches, remove_module_configs
 
@@ -139,6 +140,39 @@ def test_history_pause_rollback_and_resume(op, tree, cluster):
     ]
     until(lambda: [reason for reason, _ in events(op)] == reasons, "each change is an Event")
     assert "vermilion" not in json.dumps(events(op))
+
+
+def test_a_rollback_keeps_its_target_and_its_pause_guards_the_release_under_any_name(op, tree, live):
+    items = (
+        secret(token="t{{ index .Values.global.tokens 0 }}"),
+        config_map("shared"),
+        helm_hook(config_map("gate"), "pre-rollback"),
+    )
+    path = module(tree, "010-app", {"release": {"name": "app"}}, template=chart(*items))
+    tree.module("020-other", template=chart(when(".Values.other.takes", config_map("shared", by="other"))))
+    op.configure(**{"global": {"tokens": [1]}})
+    op.start()
+    op.configure(**{"global": {"tokens": [2]}})
+    until(lambda: op.revisions("app")[-1] == (2, "deployed"), "it is upgraded")
+    quota = live.create(manifest("v1", "ResourceQuota", "full", spec={"hard": {"configmaps": "0"}}))
+    report(live, quota, hard={"configmaps": "0"}, used={"configmaps": "0"})
+    assert "the rollback failed" in cli("module", "rollback", "app", env=op.env).stderr
+    live.delete(quota)
+    said = op.ask("module", "rollback", "app")
+    assert "to revision 1;" in said and f"the values of Secret {op.namespace}/login went back" in said
+
+    op.stop()
+    shutil.rmtree(path)
+    module(tree, "010-shop", {"release": {"name": "app"}}, template=chart(*items))
+    op.configure(other={"takes": True})
+    planned = {one["name"]: one for one in json.loads(cli("plan", "-o", "json", env=op.env).stdout)["modules"]}
+    assert (planned["shop"]["action"], planned["other"]["action"]) == ("hold", "fail")
+    op.start(wait=False)
+    reaches(op, "shop", "Paused", "rollback to revision 1")
+    reaches(op, "other", "Failed", "shared belongs to module shop, which is paused")
+    assert op.value("app", "global.tokens") == [1] and "data" not in op.configmap("shared")
+    op.ask("module", "resume", "shop")
+    op.becomes("app", "global.tokens", [2])
 
 
 def test_a_revision_that_fails_its_helm_tests_is_rolled_back(op, tree, live):

@@ -10,6 +10,7 @@ from addon_operator.helm.program import Helm
 from addon_operator.helm.release import reconcile
 from addon_operator.helm.release.attempt import Request
 from addon_operator.helm.release.gate import Why
+from addon_operator.helm.release.observe import OtherModules
 from addon_operator.helm.release.records import Records
 from addon_operator.helm.release.releases import Releases
 from addon_operator.helm.release.state import Release
@@ -33,6 +34,10 @@ data: {{ toJson $data }}
 
 async def _no_module(crd):
     return ""
+
+
+async def _none_paused(asking, refs):
+    return {}
 
 
 async def _go_on():
@@ -83,7 +88,7 @@ class App:
 
     async def writer(self):
         self.release = Release(self.releases.records, self.place, await self.history())
-        return self.releases.writer(self.module(), self.release, _no_module, self)
+        return self.releases.writer(self.module(), self.release, OtherModules(_no_module, _none_paused, list), self)
 
     async def apply(self, forced=False, absent=(), **values):
         """Returns what helm was run for. `absent` names the objects that auto-heal misses."""

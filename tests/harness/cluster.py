@@ -5,12 +5,14 @@ import shutil
 import subprocess
 import sys
 import uuid
+from contextlib import contextmanager
 from pathlib import Path
 
 import requests
 
 from addon_operator.authoring import toolchain
 from addon_operator.authoring.dev.controlplane import ControlPlane, free_port
+from tests.harness.waiting import until
 
 __all__ = ["Cluster", "free_port", "use_source_programs", "use_toolchain"]
 
@@ -51,6 +53,27 @@ class Cluster(ControlPlane):
         """Start the API server if a test left it stopped."""
         if "kube-apiserver" not in self._programs:
             self.start_apiserver()
+
+    @contextmanager
+    def collecting(self):
+        """The garbage collector and the StatefulSet controller run meanwhile. They notice a new CRD within 30 s."""
+        flags = ["--controllers=garbagecollector,statefulset", "--leader-elect=false", "--secure-port=0"]
+        self._spawn("kube-controller-manager", f"--kubeconfig={self.kubeconfig}", *flags)
+        try:
+            self.collected()
+            yield
+        finally:
+            self._stop("kube-controller-manager")
+
+    def collected(self):
+        """Returns when the garbage collector has followed a chain of four, and so has had time for any shorter one."""
+        maps, chain = "/api/v1/namespaces/default/configmaps", []
+        for _ in range(4):
+            owners = [{"apiVersion": "v1", "kind": "ConfigMap", "name": o["name"], "uid": o["uid"]} for o in chain[-1:]]
+            metadata = {"generateName": "canary-", "ownerReferences": owners}
+            chain.append(self.create(maps, {"metadata": metadata})["metadata"])
+        self.delete(f"{maps}/{chain[0]['name']}")
+        until(lambda: not self.get(f"{maps}/{chain[-1]['name']}"), "the garbage collector works", 120)
 
     def request(self, method, path, **options):
         return self._session.request(method, f"{self.url}{path}", timeout=40, **options)

@@ -60,6 +60,30 @@ def deployment(label="web", **container):
     return manifest("apps/v1", "Deployment", "web", spec=spec)
 
 
+def stateful_set(name="db", when_deleted="Retain", label="db"):
+    """Its one claim is `data-NAME-0`."""
+    item = having(deployment(label), name=name) | {"kind": "StatefulSet"}
+    policy = {"whenDeleted": when_deleted}
+    item["spec"] |= {"volumeClaimTemplates": [claim("data")], "persistentVolumeClaimRetentionPolicy": policy}
+    return item
+
+
+def secret(name="login", **texts):
+    return manifest("v1", "Secret", name, stringData=texts)
+
+
+def custom_kind(kind, scope="Namespaced"):
+    """A CRD in the group `chains.example.com`."""
+    definition = crd("chains.example.com", "v1")
+    definition["metadata"]["name"] = f"{kind.lower()}s.chains.example.com"
+    definition["spec"] |= {"scope": scope, "names": {"kind": kind, "plural": f"{kind.lower()}s"}}
+    return definition
+
+
+def custom(kind, name):
+    return manifest("chains.example.com/v1", kind, name)
+
+
 class Objects:
     """Finds each object by its manifest, in one namespace unless the manifest names another."""
 
@@ -73,7 +97,7 @@ class Objects:
     def path(self, item):
         version, kind, metadata = item["apiVersion"], item["kind"], item["metadata"]
         root = f"/apis/{version}" if "/" in version else f"/api/{version}"
-        if kind not in ("Namespace", "CustomResourceDefinition"):
+        if kind not in ("Namespace", "CustomResourceDefinition", "ClusterRole", "Tenant"):
             root += f"/namespaces/{metadata.get('namespace', self.namespace)}"
         return f"{root}/{kind.lower()}s/{metadata['name']}"
 

@@ -4,6 +4,7 @@ import pytest
 
 from addon_operator.helm.release import reconcile
 from addon_operator.helm.release.attempt import Request
+from addon_operator.helm.release.decision import chosen_target
 from addon_operator.helm.release.rollback import roll_back_by_hand
 from addon_operator.helm.release.wait import Superseded
 from tests.harness.objects import claim, deployment, job, when
@@ -19,7 +20,8 @@ async def test_it_keeps_data_replaces_a_job_and_goes_further_back_each_time(app)
     app.set_status(2, "deployed")
 
     for tag in (2, 1):
-        assert (await roll_back_by_hand(await app.writer(), None)).revision == tag
+        assert chosen_target(await app.history(), None).revision == tag
+        await roll_back_by_hand(await app.writer(), tag)
         assert app.objects.get(migrate)["spec"]["template"]["spec"]["containers"][0]["image"] == f"db:{tag}"
     assert (app.objects.uid(claim()), app.objects.kept_from(claim())) == (uid, "app")
     assert app.made[-1].changed_values == [("app", "tag")]

@@ -1,14 +1,14 @@
 """What happens to each object of a release, and why. One plain function, for every install, upgrade and removal."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 
 from addon_operator.documents.jsonio import same
-from addon_operator.helm.release.facts import JOB, KEPT_FROM, ObjectFacts, Owner, Rules
-from addon_operator.helm.release.gate import Why, against_replacing, kept_objects
+from addon_operator.helm.release.facts import JOB, KEPT_FROM, Dependent, ObjectFacts, Owner, Rules
+from addon_operator.helm.release.gate import Why, against_replacing, kept_objects, owned_data
 from addon_operator.helm.render import werf
-from addon_operator.helm.render.manifests import Ref, labels_of
+from addon_operator.helm.render.manifests import Identity, Ref, labels_of
 
 
 class Action(StrEnum):
@@ -26,6 +26,7 @@ class ObjectChange:
     action: Action
     reason: str = ""
     is_orphan: bool = False  # it is kept, and nobody else looks after it
+    owned_data: Sequence[Dependent] = ()  # to be cut loose before it is deleted or replaced
 
     @property
     def ref(self) -> Ref:
@@ -51,16 +52,31 @@ def change_of(objects: Sequence[ObjectFacts], rules: Rules, why: Why) -> Change:
         if found := kept.get(facts.ref.identity):
             changes.append(ObjectChange(facts, Action.KEEP, found.reason, found.is_orphan))
         else:
-            changes.append(ObjectChange(facts, Action.DELETE, Why.UNFINISHED if facts.unfinished else why))
-    changes += filter(None, (_of_wanted(facts, rules) for facts in wanted))
+            reason = Why.UNFINISHED if facts.unfinished else why
+            changes.append(ObjectChange(facts, Action.DELETE, reason, owned_data=owned_data(facts, rules, kept)))
+    changes += _left_behind(changes, objects)
+    changes += filter(None, (_of_wanted(facts, rules, kept) for facts in wanted))
     return Change(changes, [refusal for facts in wanted if (refusal := _refusal(facts, rules))])
 
 
-def _of_wanted(facts: ObjectFacts, rules: Rules) -> ObjectChange | None:
+def _left_behind(changes: Sequence[ObjectChange], objects: Sequence[ObjectFacts]) -> list[ObjectChange]:
+    """Lists as kept the data that outlasts a deleted owner, and that no release has."""
+    known = {facts.ref.identity for facts in objects}
+    found = {}
+    for deleted in sorted(changes, key=lambda change: change.ref):
+        for link in (one.link for one in deleted.owned_data):
+            if link.ref.identity not in known and link.owner is Owner.NOBODY and KEPT_FROM not in labels_of(link.live):
+                reason = f"it may hold data of {deleted.ref.title}"
+                found[link.ref.identity] = ObjectChange(link, Action.KEEP, reason, is_orphan=True)
+    return list(found.values())
+
+
+def _of_wanted(facts: ObjectFacts, rules: Rules, kept: Collection[Identity]) -> ObjectChange | None:
     if facts.live is None:
         return ObjectChange(facts, Action.CREATE, "" if facts.recorded is None else "it is absent")
     if facts.immutable and may_be_replaced(facts, rules):
-        return ObjectChange(facts, Action.REPLACE, f"{facts.immutable} cannot be changed")
+        owned = owned_data(facts, replace(rules, delete_data=False), kept)
+        return ObjectChange(facts, Action.REPLACE, f"{facts.immutable} cannot be changed", owned_data=owned)
     if _is_new_to_the_release(facts):
         if module := labels_of(facts.live).get(KEPT_FROM):
             return ObjectChange(facts, Action.ADOPT, f"it was kept from module {module}")
@@ -77,6 +93,8 @@ def _is_new_to_the_release(facts: ObjectFacts) -> bool:
 
 def _refusal(facts: ObjectFacts, rules: Rules) -> str:
     title = facts.ref.title
+    if facts.paused_module:
+        return f"{title} {paused_refusal(facts.paused_module)}"
     if facts.owner is Owner.SOMEONE_ELSE and _is_new_to_the_release(facts) and not rules.adopt:
         return f"{title} belongs to release {facts.owner_key}; to take it, set release.adopt: true in module.yaml"
     if facts.invalid:
@@ -84,7 +102,7 @@ def _refusal(facts: ObjectFacts, rules: Rules) -> str:
     if not facts.immutable or facts.live is None:
         return ""
     cannot = f"{title}: {facts.immutable} cannot be changed"
-    if reason := against_replacing(facts):
+    if reason := against_replacing(facts, rules):
         return f"{cannot}, and it is not replaced, as {reason}"
     if not may_be_replaced(facts, rules):
         return f"{cannot}; to delete the object and make it again, set release.replaceImmutable: true in module.yaml"
@@ -93,6 +111,10 @@ def _refusal(facts: ObjectFacts, rules: Rules) -> str:
     return ""
 
 
+def paused_refusal(module: str) -> str:
+    return f"belongs to module {module}, which is paused, so it is left alone until that pause ends"
+
+
 def may_be_replaced(facts: ObjectFacts, rules: Rules) -> bool:
     asked_for = facts.kind == JOB or rules.replace_immutable or werf.asks_to_replace(facts.wanted)
-    return asked_for and not against_replacing(facts)
+    return asked_for and not against_replacing(facts, rules)

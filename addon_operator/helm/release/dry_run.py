@@ -34,8 +34,11 @@ async def foresee(
     # A hook may be what removes the obstacle, and then nothing is refused.
     prepares = any(f"pre-{'install' if install else 'upgrade'}" in hook_events(hook) for hook in wanted.hooks)
     found = []
-    for one in await _tried(api, facts, recorded.partial, observer.rules.release.namespace):
-        one = await observer.with_use(one) if one.immutable else one
+    facts = await _tried(api, facts, recorded.partial, observer.rules.release.namespace)
+    if any(one.immutable for one in facts):
+        leaving = sum(one.wanted is None for one in facts)
+        facts = await observer.with_use(facts, lambda one: one.wanted is None or bool(one.immutable), leaving)
+    for one in facts:
         if (prepares or forced) and (one.invalid or not may_be_replaced(one, observer.rules)):
             one = replace(one, immutable="", invalid="")
         found.append(one)

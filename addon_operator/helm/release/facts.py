@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 from addon_operator.documents.jsonio import Json
 from addon_operator.helm.render.inputs import ReleaseKey
-from addon_operator.helm.render.manifests import Identity, Ref, annotations_of
+from addon_operator.helm.render.manifests import Identity, Ref, annotations_of, ref_of
 
 # Stored on users' objects: these names and their meanings must outlive every release of the operator.
 KEPT_FROM = "addon-operator.io/kept-from"  # a label
@@ -15,19 +16,10 @@ CREATED_FOR = "addon-operator.io/created-for"  # on a Namespace: the release tha
 CRD = ("apiextensions.k8s.io", "CustomResourceDefinition")
 NAMESPACE = ("", "Namespace")
 JOB = ("batch", "Job")
-
-_BUILT_IN_GROUPS = {"", "apps", "autoscaling", "batch", "policy"} | {
-    f"{name}.k8s.io"
-    for name in (
-        *("admissionregistration", "apiextensions", "apiregistration", "certificates", "coordination", "discovery"),
-        *("events", "flowcontrol.apiserver", "networking", "node", "rbac.authorization", "resource", "scheduling"),
-        "storage",
-    )
-}
-
-
-def is_custom(ref: Ref) -> bool:
-    return ref.group not in _BUILT_IN_GROUPS
+CLAIM = ("", "PersistentVolumeClaim")
+VOLUME = ("", "PersistentVolume")
+SECRET = ("", "Secret")
+STATEFUL_SET = ("apps", "StatefulSet")
 
 
 class Owner(Enum):
@@ -50,9 +42,11 @@ class ObjectFacts:
     unfinished: bool = False  # only revisions that did not finish list it
     owner: Owner = Owner.NOBODY
     owner_key: ReleaseKey | None = None
+    paused_module: str = ""  # another module that has it, and is paused
     # Of an object that is leaving:
     needed_by: str = ""  # the other module that ships this CRD, or the release that has objects in this Namespace
-    owns_claim: bool = False
+    dependents: tuple["Dependent", ...] = ()
+    has_unknown_dependents: bool = False  # not all could be read
     contents: frozenset[Identity] | None = frozenset()  # a CRD's objects; None if they cannot be listed
     # What the API server said in a dry run:
     immutable: str = ""  # the field that cannot be changed
@@ -65,6 +59,14 @@ class ObjectFacts:
         return self.ref.identity[:2]
 
 
+class Dependent(NamedTuple):
+    """An object that may be data, and that another owns through any chain, or that is a claim of a StatefulSet."""
+
+    data: ObjectFacts
+    link: ObjectFacts  # the highest custom resource in the chain, or else the data itself
+    link_owner: Json  # the live object that `link` must be cut loose from, for the data to stay
+
+
 @dataclass(frozen=True)
 class Rules:
     release: ReleaseKey
@@ -72,6 +74,16 @@ class Rules:
     delete_data: bool = False
     adopt: bool = False
     replace_immutable: bool = False
+    module: str = ""
+    has_left_data: bool = False  # earlier changes of the module have, and it is still there
+
+
+def deletes_its_claims(live: Json) -> bool:
+    """Whether it is a StatefulSet whose controller makes it the owner of its claims."""
+    if ref_of(live, "").identity[:2] != STATEFUL_SET:
+        return False
+    policy = (live.get("spec") or {}).get("persistentVolumeClaimRetentionPolicy") or {}
+    return bool(policy.get("whenDeleted") == "Delete")
 
 
 def release_named_by(live: Json) -> ReleaseKey:

@@ -6,9 +6,9 @@ from addon_operator import logs
 from addon_operator.documents.jsonio import Json, same
 from addon_operator.documents.paths import ABSENT, split_pointer
 from addon_operator.helm import drift
-from addon_operator.helm.release.facts import ObjectFacts, Owner, is_custom
+from addon_operator.helm.release.facts import ObjectFacts, Owner
 from addon_operator.helm.release.live import find_resource
-from addon_operator.helm.render.manifests import Ref
+from addon_operator.helm.render.manifests import Ref, is_custom
 from addon_operator.kube.api import Api, ApiError
 
 # Helm's patch tells the items of these lists apart by one key, which two items may share. It gets the rest of a

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
 from addon_operator.documents.jsonio import Json
-from addon_operator.helm.render.manifests import Ref
+from addon_operator.helm.render.manifests import Identity, Ref
 from addon_operator.kube.api import Api, ApiError, Resource
 from addon_operator.kube.discovery import Served
 
@@ -27,8 +27,23 @@ def located(served: Served, ref: Ref) -> Ref:
     return ref._replace(namespace="") if resource and not resource.namespaced else ref
 
 
+def among(refs: Iterable[Ref], listed: Iterable[Ref]) -> set[Identity]:
+    """Those of the `located` objects that a manifest lists, which may give a namespace to a kind that has none."""
+    identities = {form.identity for ref in listed for form in (ref, ref._replace(namespace=""))}
+    return {ref.identity for ref in refs} & identities
+
+
 async def find_resource(api: Api, ref: Ref) -> Resource | None:
     return resource_of(await api.discovery.served(), ref) or resource_of(await api.discovery.refresh(), ref)
+
+
+async def is_removed(api: Api, ref: Ref) -> bool:
+    """Whether the cluster surely has no such kind in this version. Discovery also omits an API that is down."""
+    try:
+        listing = await api.single_attempt().request("GET", f"/{'apis' if ref.group else 'api'}/{ref.api_version}")
+    except ApiError as error:
+        return error.status == 404
+    return all(resource["kind"] != ref.kind for resource in listing.get("resources") or ())
 
 
 async def get_live(api: Api, ref: Ref) -> Json:

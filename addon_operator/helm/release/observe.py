@@ -1,30 +1,41 @@
 """Gathers from the cluster the facts that a change is worked out from. Nothing here writes."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from addon_operator.documents.jsonio import Json
+from addon_operator.documents.jsonio import Json, same
 from addon_operator.helm.release.decision import unfinished_revisions
 from addon_operator.helm.release.facts import (
     CRD,
     KEPT_FROM,
     NAMESPACE,
+    SECRET,
+    Dependent,
     ObjectFacts,
     Owner,
     Rules,
-    is_custom,
     release_named_by,
 )
-from addon_operator.helm.release.live import for_each, located, resource_of
+from addon_operator.helm.release.live import for_each, get_live, located, resource_of
+from addon_operator.helm.release.owner_chains import read_chains, uid_of
 from addon_operator.helm.release.records import Record, RecordGone, Records
 from addon_operator.helm.render.inputs import ReleaseKey
 from addon_operator.helm.render.manifests import Identity, Ref, labels_of, ref_of
 from addon_operator.kube.api import Api, ApiError, Query, Resource
-
-_CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims", True)
-_STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets", True)
+from addon_operator.kube.discovery import CLAIMS
 
 CrdUser = Callable[[Json], Awaitable[str]]  # gives the enabled module that needs a CRD, or nothing
+# Of these objects, those that a paused module other than the named one has, each with that module.
+PausedOwners = Callable[[str, Sequence[Ref]], Awaitable[Mapping[Identity, str]]]
+
+
+@dataclass(frozen=True)
+class OtherModules:
+    """What a change of one release needs to know of all modules."""
+
+    crd_user: CrdUser
+    paused_owners: PausedOwners
+    kept: Callable[[], Sequence[tuple[str, Ref]]]  # the kept objects, each with the module that it is kept from
 
 
 @dataclass(frozen=True)
@@ -47,10 +58,11 @@ class Recorded:
 class Observer:
     """Good for one look, as it remembers what it has read."""
 
-    def __init__(self, api: Api, records: Records, rules: Rules, crd_user: CrdUser) -> None:
-        self._api, self._records, self.rules, self._crd_user = api, records, rules, crd_user
+    def __init__(self, api: Api, records: Records, rules: Rules, modules: OtherModules) -> None:
+        self._api, self._records, self._modules = api, records, modules
+        left = [ref for module, ref in modules.kept() if module == rules.module and ref.identity[:2] != SECRET]
+        self.rules = replace(rules, has_left_data=bool(left))
         self._owners: dict[ReleaseKey, Owner] = {rules.release: Owner.THIS_RELEASE}
-        self._claim_owners: dict[str, set[str] | None] = {}
         self._others: dict[ReleaseKey, list[Ref]] | None = None
 
     async def facts(self, recorded: Recorded, wanted: Sequence[Json], *, also_leaving: int = 0) -> list[ObjectFacts]:
@@ -74,10 +86,11 @@ class Observer:
             return replace(facts, live=live)
 
         found = [await self._with_owner(facts) for facts in await for_each(listed.values(), with_live)]
+        touched = [f.ref for f in found if f.owner is not Owner.THIS_RELEASE or not same(f.recorded, f.wanted)]
+        paused = await self._modules.paused_owners(self.rules.module, touched)
+        found = [replace(facts, paused_module=paused.get(facts.ref.identity, "")) for facts in found]
         leaving = also_leaving + sum(facts.wanted is None for facts in found)
-        return [
-            await self.with_use(facts, leaving) if facts.live and facts.wanted is None else facts for facts in found
-        ]
+        return await self.with_use(found, lambda facts: facts.wanted is None, leaving)
 
     async def _with_owner(self, facts: ObjectFacts) -> ObjectFacts:
         if not all(key := release_named_by(facts.live)):
@@ -99,16 +112,44 @@ class Observer:
             return Owner.NOBODY
         return Owner.ANOTHER_MODULE if self._records.is_ours(history[-1]) else Owner.SOMEONE_ELSE
 
-    async def with_use(self, facts: ObjectFacts, leaving: int = 0) -> ObjectFacts:
-        """Adds what would be lost with a live object. `leaving` is how many objects go at the same time."""
+    async def with_use(
+        self, objects: Sequence[ObjectFacts], may_go: Callable[[ObjectFacts], bool], leaving: int = 0
+    ) -> list[ObjectFacts]:
+        """Adds what would be lost with each live object that `may_go`. `leaving` is how many go at the same time."""
+        going = {uid_of(f.live): await self._with_contents(f, leaving) for f in objects if f.live and may_go(f)}
+        if not going:
+            return list(objects)
+        kept = [ref for _, ref in self._modules.kept()]
+        chains = await read_chains(self._api, [facts.live for facts in going.values()], kept)
+        known = dict(going)
+        for live in (live for chain in chains.found for live in (chain.data, chain.link)):
+            if uid_of(live) not in known:
+                facts = await self._with_owner(ObjectFacts(ref_of(live, ""), live=live))
+                known[uid_of(live)] = await self._with_contents(facts, 0)
+        dependents: dict[str, list[Dependent]] = {uid: [] for uid in going}
+        for chain in chains.found:
+            dependents[chain.top].append(
+                Dependent(known[uid_of(chain.data)], known[uid_of(chain.link)], chain.link_owner)
+            )
+
+        def completed(facts: ObjectFacts) -> ObjectFacts:
+            if not facts.live or (uid := uid_of(facts.live)) not in going:
+                return facts
+            is_unknown = facts.ref.namespace in chains.unreadable
+            return replace(going[uid], dependents=tuple(dependents[uid]), has_unknown_dependents=is_unknown)
+
+        return [*map(completed, objects)]
+
+    async def _with_contents(self, facts: ObjectFacts, leaving: int) -> ObjectFacts:
+        """Adds who else uses a CRD or a Namespace, and the objects of a CRD."""
         if facts.kind == CRD:
-            needed_by = await self._crd_user(facts.live) or await self._release_with(lambda r: _is(r, facts.ref))
-            return replace(facts, needed_by=needed_by, contents=await self._objects_of(facts.live, leaving + 1))
+            crd = facts.live if "spec" in facts.live else await get_live(self._api, facts.ref)
+            if crd is None:
+                return facts
+            needed_by = await self._modules.crd_user(crd) or await self._release_with(lambda r: _is(r, facts.ref))
+            return replace(facts, needed_by=needed_by, contents=await self._objects_of(crd, leaving + 1))
         if facts.kind == NAMESPACE and self.rules.delete_data:
             return replace(facts, needed_by=await self._tenant_of(facts.ref.name))
-        if is_custom(facts.ref):
-            owners = await self._owners_of_claims(facts.ref.namespace)
-            return replace(facts, owns_claim=owners is None or facts.live["metadata"]["uid"] in owners)
         return facts
 
     async def _objects_of(self, crd: Json, most: int) -> frozenset[Identity] | None:
@@ -128,30 +169,15 @@ class Observer:
             return None
         return frozenset(found)
 
-    async def _owners_of_claims(self, namespace: str) -> set[str] | None:
-        """The uids of what owns a claim, directly or through a StatefulSet. None if that cannot be found out."""
-        if namespace not in self._claim_owners:
-            try:
-                claims = await self._api.list(Query(_CLAIMS, namespace or None, metadata_only=True))
-                stateful_sets = await self._api.list(Query(_STATEFUL_SETS, namespace or None))
-            except ApiError as error:
-                if error.is_transient:
-                    raise
-                self._claim_owners[namespace] = None
-            else:
-                direct = _owners(claims)
-                holders = [
-                    s for s in stateful_sets if s["metadata"]["uid"] in direct or s["spec"].get("volumeClaimTemplates")
-                ]
-                self._claim_owners[namespace] = direct | _owners(holders)
-        return self._claim_owners[namespace]
-
     async def _tenant_of(self, namespace: str) -> str:
         own = self.rules.release
         if releases := sorted(await self._records.in_namespace(namespace) - {own}):
             return f"release {releases[0]}"
-        for claim in await self._api.list(Query(_CLAIMS, namespace, KEPT_FROM, metadata_only=True)):
-            if (module := labels_of(claim)[KEPT_FROM]) != own.name:
+        for claim in await self._api.list(Query(CLAIMS, namespace, KEPT_FROM, metadata_only=True)):
+            if (module := labels_of(claim)[KEPT_FROM]) != self.rules.module:
+                return f"module {module}"
+        for module, kept in self._modules.kept():
+            if kept.namespace == namespace and module != self.rules.module:
                 return f"module {module}"
         return await self._release_with(lambda ref: ref.namespace == namespace)
 
@@ -175,7 +201,3 @@ class Observer:
 
 def _is(listed: Ref, cluster_wide: Ref) -> bool:
     return listed._replace(namespace="").identity == cluster_wide.identity
-
-
-def _owners(objects: Sequence[Json]) -> set[str]:
-    return {owner["uid"] for object in objects for owner in object["metadata"].get("ownerReferences") or ()}

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from addon_operator.helm.program import HelmFailed
 from addon_operator.helm.release import wait
-from addon_operator.helm.release.attempt import Attempt, Request
+from addon_operator.helm.release.attempt import Attempt, Request, flag
 from addon_operator.helm.release.change import Change
 from addon_operator.helm.release.comparison import Comparison, Renders, compare, is_as_noted
 from addon_operator.helm.release.decision import Decision, Need, Situation, decide
 from addon_operator.helm.release.helm_tests import run_tests
 from addon_operator.helm.release.live import for_each, get_live, located, patch_metadata
-from addon_operator.helm.release.records import DIGEST, GO_CHECKSUM, NAMED, UNCHECKED, UNPROVEN, Records
+from addon_operator.helm.release.records import DELETE_DATA, DIGEST, GO_CHECKSUM, NAMED, UNCHECKED, UNPROVEN, Records
 from addon_operator.helm.release.rollback import roll_back, stay_rolled_back
 from addon_operator.helm.release.state import Release
 from addon_operator.helm.release.upgrade import upgrade
@@ -49,6 +49,8 @@ async def apply(writer: Writer, renderer: Renderer, request: Request, *, nelm: b
             await _relabel(attempt, comparison.rendered or await renders.first())
         elif not release.history[-1].note(NAMED):  # earlier versions of the operator did not note it
             await writer.label({NAMED: inputs.named_digest}, release.history[-1].rejected_because)
+        latest = release.history[-1]
+        await writer.label({DELETE_DATA: flag(inputs.module.definition.delete_data)}, latest.rejected_because)
         if release.history[-1].note(UNCHECKED):  # an earlier try ended before it got this far
             await writer.check_objects(await writer.records.objects(release.history[-1]))
         await _prove(attempt)

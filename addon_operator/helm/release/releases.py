@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from addon_operator.helm.release.facts import Rules
-from addon_operator.helm.release.observe import CrdUser
+from addon_operator.helm.release.observe import OtherModules
 from addon_operator.helm.release.progress import Progress
 from addon_operator.helm.release.records import DELETE_DATA, Records
 from addon_operator.helm.release.shields import Shields
@@ -29,9 +29,10 @@ class Releases:
         """Of a module that is gone, only what was kept with its release is known."""
         definition, labels = module.definition, release.latest.labels if release.latest else {}
         delete_data = labels.get(DELETE_DATA) == "true" if module.gone else definition.delete_data
-        return Rules(release.key, self.records.owner[0], delete_data, definition.adopt, definition.replace_immutable)
+        own = self.records.owner[0]
+        return Rules(release.key, own, delete_data, definition.adopt, definition.replace_immutable, module.name)
 
-    def writer(self, module: Module, release: Release, crd_user: CrdUser, progress: Progress) -> Writer:
+    def writer(self, module: Module, release: Release, modules: OtherModules, progress: Progress) -> Writer:
         helm, rules = self.renderer.helm, self.rules(module, release)
         return Writer(
             self.api,
@@ -41,7 +42,7 @@ class Releases:
             module.name,
             rules,
             module.definition.drift_ignore,
-            crd_user,
+            modules,
             progress,
             self.shields,
         )

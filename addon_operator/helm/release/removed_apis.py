@@ -2,8 +2,10 @@
 
 from addon_operator import logs
 from addon_operator.documents.jsonio import Json
+from addon_operator.helm.release.live import is_removed
 from addon_operator.helm.render.inputs import ReleaseKey
-from addon_operator.kube.api import Api, ApiError
+from addon_operator.helm.render.manifests import Ref
+from addon_operator.kube.api import Api
 from addon_operator.kube.discovery import Served
 
 log = logs.logger("helm")
@@ -25,14 +27,7 @@ async def moved(api: Api, release: ReleaseKey, objects: list[Json]) -> list[Json
 
 
 async def _is_gone(api: Api, served: Served, version: str, kind: str) -> bool:
-    """Discovery also leaves out an API whose server is down, but the objects of that one still exist."""
-    if served.find(kind, version):
-        return False
-    try:
-        listing = await api.single_attempt().request("GET", f"/{'apis' if '/' in version else 'api'}/{version}")
-    except ApiError as error:
-        return error.status == 404
-    return all(resource["kind"] != kind for resource in listing.get("resources") or ())
+    return not served.find(kind, version) and await is_removed(api, Ref(version, kind, "", ""))
 
 
 def _successor(served: Served, version: str, kind: str) -> str:

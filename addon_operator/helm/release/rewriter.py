@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from addon_operator.documents.jsonio import Json
 from addon_operator.helm.release import fields, keeping
 from addon_operator.helm.release.attempt import Attempt
-from addon_operator.helm.release.change import Action, Change, change_of
+from addon_operator.helm.release.change import Action, Change
 from addon_operator.helm.release.comparison import lasting_edit, with_lasting
-from addon_operator.helm.release.facts import ObjectFacts, is_custom
+from addon_operator.helm.release.facts import ObjectFacts
 from addon_operator.helm.release.gate import Why
 from addon_operator.helm.release.observe import Recorded
 from addon_operator.helm.release.shields import Shield
-from addon_operator.helm.render.manifests import Manifest, Ref, ref_of
+from addon_operator.helm.render.manifests import Manifest, Ref, is_custom, ref_of
 from addon_operator.helm.render.renderer import off_loop
 from addon_operator.helm.render.transform import Edit
 
@@ -33,7 +33,7 @@ class Rewriter:
         return ref_of(object, self._inputs.release.namespace)
 
     def expect(self, facts: Sequence[ObjectFacts]) -> Change:
-        self._facts, self.change = facts, change_of(facts, self._writer.rules, Why.DROPPED)
+        self._facts, self.change = facts, self._writer.change_of(facts, Why.DROPPED)
         return self.change
 
     @property
@@ -59,10 +59,12 @@ class Rewriter:
         self.objects = manifest.objects
         as_planned = {*map(self._ref, self.objects)} == {*map(self._ref, self.planned.objects)}
         if not as_planned or self.change.of(Action.DELETE):
-            replaced = self.change.of(Action.REPLACE)
-            await self._writer.protect(self.expect(await self._writer.observe(self._recorded, self.objects)), shield)
-            others = [change for change in self.change.objects if all(change.ref != old.ref for old in replaced)]
-            self.change = Change([*others, *replaced])
+            done = [
+                c for c in self.change.objects if c.action is Action.REPLACE or not (c.facts.recorded or c.facts.wanted)
+            ]
+            facts = await self._writer.observe(self._recorded, self.objects)
+            now = await self._writer.protect(self.expect(facts), facts, Why.DROPPED, shield)
+            self.change = Change([*(one for one in now.objects if all(one.ref != old.ref for old in done)), *done])
         if not (ignored := self._inputs.module.definition.drift_ignore):
             return manifest.text
         present = {self._ref(facts.wanted): facts for facts in self._facts if facts.wanted and facts.live}

@@ -6,22 +6,22 @@ from dataclasses import replace
 from typing import NoReturn
 
 from addon_operator import logs
-from addon_operator.documents.jsonio import Json
+from addon_operator.documents.jsonio import Json, same
 from addon_operator.documents.paths import differing
 from addon_operator.errors import OperatorError
 from addon_operator.helm.release import fields, records, recover
 from addon_operator.helm.release.attempt import Attempt
-from addon_operator.helm.release.change import Change, change_of
+from addon_operator.helm.release.change import Action, Change
 from addon_operator.helm.release.decision import chosen_target, rollback_target
 from addon_operator.helm.release.dry_run import foresee
-from addon_operator.helm.release.facts import ObjectFacts
+from addon_operator.helm.release.facts import SECRET, ObjectFacts
 from addon_operator.helm.release.gate import Why
 from addon_operator.helm.release.live import located
 from addon_operator.helm.release.observe import Recorded
 from addon_operator.helm.release.progress import NewRevision
 from addon_operator.helm.release.records import Record
 from addon_operator.helm.release.writer import Writer
-from addon_operator.helm.render.manifests import ref_of
+from addon_operator.helm.render.manifests import Ref, ref_of
 
 log = logs.logger("helm")
 
@@ -58,39 +58,41 @@ async def _reject(attempt: Attempt, target: Record, cause: str, why: str) -> Non
     await writer.label(labels | {records.REJECTED: attempt.renders.digest}, cause)
 
 
-async def roll_back_by_hand(writer: Writer, asked: int | None) -> Record:
-    """Returns the target. The module must be paused, or its next run would upgrade the release again."""
+async def roll_back_by_hand(writer: Writer, revision: int) -> list[Ref]:
+    """Returns the Secrets whose values went back. The module must be paused, or its next run would upgrade again."""
     release = writer.release
     await release.refresh()
-    target, left = chosen_target(release.history, asked), release.history[-1]
-    await return_to(writer, target, "`module rollback` was run")
+    target, left = chosen_target(release.history, revision), release.history[-1]
+    await writer.label(
+        {records.UNPROVEN: "true"}, left.rejected_because
+    )  # no later rollback takes it for one that worked
+    change = await return_to(writer, target, "`module rollback` was run")
     ours = {key: value for key, value in left.labels.items() if key.startswith("addon-operator.io/")}
     cleared = dict.fromkeys((records.UNCHECKED, records.UNPROVEN, records.REJECTED), "")
     await writer.label(ours | cleared | _inputs_of(target) | {records.REVISION: str(release.history[-1].revision)})
-    for index, record in enumerate(release.history):
-        if record.uid == left.uid:  # so that no later rollback takes it for one that worked
-            release.history[index] = await writer.records.label(record, {records.UNPROVEN: "true"})
-    return target
+    secrets = [one.facts for one in change.of(Action.UPDATE, Action.REPLACE) if one.facts.kind == SECRET]
+    return [f.ref for f in secrets if any(not same(f.recorded.get(p), f.wanted.get(p)) for p in ("data", "stringData"))]
 
 
 def _inputs_of(target: Record) -> dict[str, str]:
     return {note: target.note(note) for note in (records.DIGEST, records.NAMED, records.RENDERED, records.HOOKS)}
 
 
-async def return_to(writer: Writer, target: Record, why: str) -> None:
+async def return_to(writer: Writer, target: Record, why: str) -> Change:
     release = writer.release
     recorded, wanted = await Recorded.read(writer.records, release.history), await writer.records.manifest(target)
     facts = await foresee(writer.api, writer.observer(), recorded, replace(wanted, hooks=[]), install=False)
-    change = change_of(facts, writer.rules, Why.ROLLED_BACK)
+    change = writer.change_of(facts, Why.ROLLED_BACK)
     new = await _described(writer, target, change, why)
     async with writer.shields.for_helm() as shield:
-        await writer.protect(change, shield)
+        change = await writer.protect(change, facts, Why.ROLLED_BACK, shield)
         held = await _prepare(writer, change, facts)
         async with _sparing_ignored_fields(writer, target, wanted.objects, held, facts):
             with writer.progress.making(new):
                 limit = f"--history-max={writer.helm.history_max}"
                 await writer.run_helm("rollback", release.key.name, str(target.revision), limit)
     await writer.check_objects(wanted.objects)
+    return change
 
 
 async def _prepare(writer: Writer, change: Change, facts: Sequence[ObjectFacts]) -> list[Json]:

@@ -48,7 +48,7 @@ class Shields:
             for doomed in change.of(Action.DELETE):
                 if not self._over(doomed.ref):
                     await keeping.unmark(self._api, doomed.ref, doomed.facts.live)
-        for kept in change.of(Action.KEEP):
+        for kept in (kept for kept in change.of(Action.KEEP) if kept.facts.recorded):
             if not KEEP.items() <= annotations_of(live := await get_live(self._api, kept.ref)).items():
                 await patch_metadata(self._api, kept.ref, {"annotations": KEEP | {ADDED_KEEP: "true"}})
                 shield.borrowed += [] if KEPT_FROM in labels_of(live) else [kept.ref]

@@ -6,10 +6,15 @@ from dataclasses import dataclass
 
 from addon_operator.documents.jsonio import Json
 from addon_operator.helm.release.contents import ChartVersion
-from addon_operator.helm.release.records import EXCLUSIVE_GROUP, MODULE, Record, Records
+from addon_operator.helm.release.decision import unfinished_revisions
+from addon_operator.helm.release.facts import STATEFUL_SET
+from addon_operator.helm.release.owner_chains import claim_prefixes
+from addon_operator.helm.release.records import DELETE_DATA, EXCLUSIVE_GROUP, MODULE, Record, Records
 from addon_operator.helm.render import manifests, werf
 from addon_operator.helm.render.inputs import ReleaseKey
 from addon_operator.helm.render.manifests import Manifest, Ref, ref_of
+from addon_operator.kube.api import ApiError
+from addon_operator.modules.catalog import Module
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,7 @@ class Revision:
     awaited: tuple[Ref, ...]
     objects: tuple[Json, ...]  # kept only where drift is watched
     warning: str
+    claim_prefixes: frozenset[tuple[str, str]]  # of its StatefulSets, each with the namespace
 
     @classmethod
     def of(cls, record: Record, chart: ChartVersion, manifest: Manifest, *, keep_objects: bool) -> "Revision":
@@ -35,6 +41,12 @@ class Revision:
             tuple(ref for ref, object in named.items() if werf.is_awaited(object)),
             tuple(named.values()) if keep_objects else (),
             werf.not_honoured(manifest.objects),
+            frozenset(
+                (ref.namespace, prefix)
+                for ref, object in named.items()
+                if ref.identity[:2] == STATEFUL_SET
+                for prefix in claim_prefixes(object)
+            ),
         )
 
 
@@ -52,6 +64,7 @@ class Release:
         self.deployed: Revision | None = None  # the deployed revision that was read last
         self._records, self._is_known = records, history is not None
         self._reading = asyncio.Lock()
+        self._listed: tuple[str, set[Ref]] = "", set()
 
     @property
     def latest(self) -> Record | None:
@@ -94,6 +107,27 @@ class Release:
             self.history = await self._records.likely_history(self.key, self.history, upgraded=upgraded)
         else:
             await self.refresh()
+
+    async def listed(self, history: Sequence[Record]) -> set[Ref]:
+        """The objects of the last revision that was applied in full, and of those after it."""
+        if history and self._listed[0] != history[-1].uid:
+            whole, unfinished = unfinished_revisions(history)
+            objects = [o for record in filter(None, (whole, *unfinished)) for o in await self._records.objects(record)]
+            self._listed = history[-1].uid, {ref_of(object, self.key.namespace) for object in objects}
+        return self._listed[1] if history else set()
+
+    async def take_back_delete_data(self, module: Module) -> None:
+        """Takes `release.deleteData` off every record, if the module no longer says it. A purge goes by them."""
+        if module.gone or module.definition.delete_data or not self.is_ours:
+            return
+        for record in [record for record in self.history if record.labels.get(DELETE_DATA)]:
+            try:
+                changed = await self._records.label(record, {DELETE_DATA: ""}, record.rejected_because)
+            except ApiError as error:
+                if error.status not in (404, 409):  # it has been pruned
+                    raise
+            else:
+                self.history[:] = [changed if other.uid == record.uid else other for other in self.history]
 
     async def read(self, *, keep_objects: bool) -> Revision | None:
         """What the last revision holds, if that is deployed."""

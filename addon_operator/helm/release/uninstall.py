@@ -6,7 +6,7 @@ from addon_operator import logs
 from addon_operator.documents.jsonio import Json
 from addon_operator.helm.program import HelmFailed
 from addon_operator.helm.release import keeping, removed_apis
-from addon_operator.helm.release.change import Action, Change, change_of
+from addon_operator.helm.release.change import Action, Change
 from addon_operator.helm.release.gate import Why
 from addon_operator.helm.release.observe import Recorded
 from addon_operator.helm.release.records import REVISION
@@ -19,9 +19,8 @@ async def uninstall(writer: Writer, why: Why, last_check: Callable[[], Awaitable
     """`last_check` is called just before anything is written, and raises if the release is to stay after all."""
     release, records = writer.release, writer.records
     facts = await writer.observe(await Recorded.read(records, release.history), [])
-    change = change_of(facts, writer.rules, why)
     await last_check()
-    await writer.mark_orphans(change)
+    change = await writer.keep_data(writer.change_of(facts, why), facts, why)
     # Helm deletes what the last record lists: not what only earlier ones have, and whatever the live objects say.
     kept = {change.ref for change in change.of(Action.KEEP)}
     doomed = await removed_apis.moved(writer.api, release.key, [f.recorded for f in facts if f.ref not in kept])
@@ -43,8 +42,8 @@ async def uninstall(writer: Writer, why: Why, last_check: Callable[[], Awaitable
 async def remove_crds(writer: Writer, crds: Sequence[Json], last_check: Callable[[], Awaitable[None]]) -> None:
     """Those of a module's `crds/`, which no release lists."""
     for crd in crds:
-        change = change_of(await writer.observe(Recorded([crd]), []), writer.rules, Why.UNUSED_CRD)
+        facts = await writer.observe(Recorded([crd]), [])
         await last_check()
-        await writer.mark_orphans(change)
+        change = await writer.keep_data(writer.change_of(facts, Why.UNUSED_CRD), facts, Why.UNUSED_CRD)
         for doomed in change.of(Action.DELETE):
             await keeping.delete(writer.api, doomed)

@@ -17,6 +17,7 @@ from addon_operator.helm.release.contents import ChartVersion
 from addon_operator.helm.release.decision import earlier_tries, unfinished_revisions
 from addon_operator.helm.release.dry_run import foresee
 from addon_operator.helm.release.facts import CREATED_FOR, NAMESPACE, ObjectFacts
+from addon_operator.helm.release.gate import Why
 from addon_operator.helm.release.live import patch_metadata
 from addon_operator.helm.release.observe import Recorded
 from addon_operator.helm.release.outdated_hooks import OutdatedHooks
@@ -52,7 +53,7 @@ async def upgrade(attempt: Attempt, *, install: bool, lasting: Sequence[Json] = 
         raise Superseded
 
     async with writer.shields.for_helm() as shield:
-        await writer.protect(change, shield)
+        change = rewriter.change = await writer.protect(change, facts, Why.DROPPED, shield)
         await recover.unlock(writer)
         await recover.delete_leftovers(
             writer, change, [] if install else await _prepare_record(writer, recorded, facts)

@@ -2,17 +2,18 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.helm.program import Helm
 from addon_operator.helm.release import fields, keeping
-from addon_operator.helm.release.change import Action, Change, ObjectChange
+from addon_operator.helm.release.change import Action, Change, ObjectChange, change_of
 from addon_operator.helm.release.facts import ObjectFacts, Rules
+from addon_operator.helm.release.gate import Why
 from addon_operator.helm.release.helm_hooks import HelmHooks
 from addon_operator.helm.release.live import for_each, get_live, located
-from addon_operator.helm.release.observe import CrdUser, Observer, Recorded
+from addon_operator.helm.release.observe import Observer, OtherModules, Recorded
 from addon_operator.helm.release.progress import Progress
 from addon_operator.helm.release.records import UNCHECKED, Records
 from addon_operator.helm.release.shields import Shield, Shields
@@ -21,6 +22,7 @@ from addon_operator.helm.render.manifests import Ref, ref_of
 from addon_operator.kube.api import Api
 
 _GONE_WITHIN_SECONDS = 60
+_MOST_LOOKS = 5
 
 
 class Refused(OperatorError):
@@ -36,27 +38,42 @@ class Writer:
     module: str
     rules: Rules
     drift_ignore: Sequence[str]
-    crd_user: CrdUser
+    modules: OtherModules
     progress: Progress
     shields: Shields
 
     def observer(self) -> Observer:
-        return Observer(self.api, self.records, self.rules, self.crd_user)
+        return Observer(self.api, self.records, self.rules, self.modules)
 
     async def observe(self, recorded: Recorded, wanted: Sequence[Json]) -> list[ObjectFacts]:
         return await self.observer().facts(recorded, wanted)
 
-    async def mark_orphans(self, change: Change) -> None:
-        await keeping.mark_orphans(
-            self.api, change, keeping.orphan_labels(self.module, self.records.owner), self.progress
-        )
+    def change_of(self, facts: Sequence[ObjectFacts], why: Why) -> Change:
+        return change_of(facts, self.observer().rules, why)
 
-    async def protect(self, change: Change, shield: Shield) -> None:
+    async def keep_data(self, change: Change, facts: Sequence[ObjectFacts], why: Why) -> Change:
+        """Marks what stays and cuts it loose from what goes, until another look finds no more. Returns that change."""
+        labels = keeping.orphan_labels(self.module, self.records.owner)
+        listed: dict[Ref, ObjectChange] = {}
+        for _ in range(_MOST_LOOKS):
+            await keeping.mark_orphans(self.api, change, labels, self.progress)
+            listed |= {kept.ref: kept for kept in change.of(Action.KEEP) if kept.facts.recorded is None}
+            if not await keeping.cut_loose(self.api, change, delete_data=self.rules.delete_data):
+                return Change([*(one for one in change.objects if one.ref not in listed), *listed.values()])
+            going = {doomed.ref for doomed in change.of(Action.DELETE, Action.REPLACE)}
+            facts = [replace(f, live=await get_live(self.api, f.ref)) if f.ref in going else f for f in facts]
+            facts = await self.observer().with_use(facts, lambda f: f.wanted is None or bool(f.immutable), len(facts))
+            change = self.change_of(facts, why)
+        owners = ", ".join(doomed.ref.title for doomed in change.objects if doomed.owned_data)
+        raise OperatorError(f"{owners} is not deleted, as something keeps making it the owner of data")
+
+    async def protect(self, change: Change, facts: Sequence[ObjectFacts], why: Why, shield: Shield) -> Change:
         """Before an upgrade or a rollback. Raises if the change is refused."""
         if change.refusals:
             raise Refused("; ".join(change.refusals[:5]))
-        await self.mark_orphans(change)
+        change = await self.keep_data(change, facts, why)
         await self.shields.put_on(shield, change)
+        return change
 
     async def clear_the_way(self, change: Change, facts: Sequence[ObjectFacts]) -> None:
         """Of what Helm's patches would fail on."""

@@ -12,8 +12,10 @@ from addon_operator.errors import InvalidInput, OperatorError, describe
 from addon_operator.helm.chart.crd_files import Shipped, crd_files, has_crds, parse_crds
 from addon_operator.helm.crds import Crds
 from addon_operator.helm.release.facts import CRD
+from addon_operator.helm.release.observe import PausedOwners
 from addon_operator.helm.release.releases import Releases
 from addon_operator.helm.render.inputs import Inputs
+from addon_operator.helm.render.manifests import ref_of
 from addon_operator.hooks.config.bindings import Kubernetes
 from addon_operator.modules.catalog import Module
 from addon_operator.runtime.kept import KeptObjects
@@ -32,6 +34,7 @@ class CrdApplier:
     crds: Crds
     releases: Releases
     kept: KeptObjects
+    paused_owners: PausedOwners
     settings: Settings
     timeline: Timeline
     # Taken in module order, so that the same module wins each time if two ship a CRD.
@@ -102,8 +105,10 @@ class ShippedCrds:
         shipped, files = await self._read(module, inputs, self._applied_files if self.names else ())
         if new := [item for item in shipped if item.name not in applied]:
             async with self._shared.turn:
+                refs = [ref_of(item.object, "") for item in new if item.is_crd]
+                paused = await self._shared.paused_owners(module.name, refs)
                 with self._shared.timeline.span(module.name, "other", "crds"):
-                    await self._shared.crds.apply(new)
+                    await self._shared.crds.apply(new, {identity[3]: owner for identity, owner in paused.items()})
             await self._shared.kept.take_back({(*CRD, "", item.name) for item in new})
         self.names = applied | {item.name for item in new}
         self._applied_files |= files

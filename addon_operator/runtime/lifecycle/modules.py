@@ -1,14 +1,18 @@
 """Questions about all modules together."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import cast
 
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
+from addon_operator.helm.release.facts import CRD
+from addon_operator.helm.release.live import among
 from addon_operator.helm.render.manifests import Identity, Ref
 from addon_operator.modules.enabling import EnabledState
 from addon_operator.runtime.converge.steps import Modules
 from addon_operator.runtime.dispatch.hook_set import HookSet
+from addon_operator.runtime.inventory import Inventory
 from addon_operator.runtime.lifecycle.crds import is_watched_by
 from addon_operator.runtime.lifecycle.enabling import Enabling
 from addon_operator.runtime.lifecycle.module import ModuleRunner
@@ -20,7 +24,8 @@ Contested = dict[str, list[tuple[Ref, str]]]
 class ModuleRunners:
     """A view of the converge's table of modules."""
 
-    def __init__(self, modules: Modules, global_hooks: HookSet, enabling: Enabling) -> None:
+    def __init__(self, modules: Modules, global_hooks: HookSet, enabling: Enabling, inventory: Inventory) -> None:
+        self._inventory = inventory
         self._modules, self._global_hooks, self._enabling = modules, global_hooks, enabling
         self._contested: tuple[list[object], Contested] = [], {}
 
@@ -61,6 +66,24 @@ class ModuleRunners:
             if crd["metadata"]["name"] in names:
                 return f"module {runner.state.name}"
         return ""
+
+    async def paused_owners(self, asking: str, refs: Sequence[Ref]) -> dict[Identity, str]:
+        """Those of the objects that another module has which is paused, each with that module."""
+        found: dict[Identity, str] = {}
+        crds = [ref for ref in refs if ref.identity[:2] == CRD]
+        for runner in self if refs else ():
+            state = runner.state
+            is_paused = state.enablement.held or self._enabling.in_maintenance(state.module)
+            if not is_paused or state.name == asking or state.leaving or not state.present:
+                continue
+            for release in self._inventory.releases_of(state.name):
+                listed = await release.listed(self._inventory.watched_history(release.key))
+                found |= dict.fromkeys(among(refs, listed), state.name)
+            if crds and state.module.has_files and runner.helm.frozen:
+                with suppress(OperatorError, OSError):
+                    names = runner.crds.names or {item.name for item in await runner.crds.read(state.module)}
+                    found |= {ref.identity: state.name for ref in crds if ref.name in names}
+        return found
 
     async def is_watched(self, crd: Json) -> bool:
         """By a hook that stays. What cannot be found out counts as a yes."""

@@ -3,12 +3,13 @@
 import asyncio
 import time
 from datetime import datetime
+from typing import NamedTuple
 
 from addon_operator import logs
 from addon_operator.config.saved import Pause
 from addon_operator.errors import OperatorError
 from addon_operator.helm.release.decision import chosen_target
-from addon_operator.helm.release.records import Record
+from addon_operator.helm.render.manifests import Ref
 from addon_operator.runtime.background import wait_and_clear
 from addon_operator.runtime.converge.loop import Converger
 from addon_operator.runtime.lifecycle.module import ModuleRunner
@@ -20,6 +21,11 @@ _LONGEST_SLEEP = 60  # the clock may be set meanwhile
 log = logs.logger("modules")
 
 
+class Rollback(NamedTuple):
+    revision: int  # that it went back to
+    secrets: list[Ref]  # whose values went back
+
+
 def seconds_of(timestamp: str) -> float:
     return datetime.fromisoformat(timestamp).timestamp()
 
@@ -28,16 +34,18 @@ class Pauses:
     def __init__(self, converger: Converger, releasing: Releasing) -> None:
         self._converger, self._shared, self._saver = converger, releasing, releasing.saver
         self._news = asyncio.Event()
-        self._rollbacks: set[asyncio.Task[Record]] = set()
+        self._rollbacks: set[asyncio.Task[Rollback]] = set()
 
-    async def pause(self, runner: ModuleRunner, reason: str, seconds: float | None) -> Pause:
-        """A second time, it takes the new reason and end."""
+    async def pause(self, runner: ModuleRunner, reason: str, seconds: float | None, target: int | None = None) -> Pause:
+        """A second time, it takes the new reason and end. `target` is the revision that a rollback is going to."""
         state, now = runner.state, time.time()
         if not (state.enabled or state.present) or state.leaving:
             raise OperatorError(f"module {state.name} is disabled, so there is nothing to pause")
         before = self._saver[state.name].pause
         until = None if seconds is None else logs.timestamp(now + seconds + 0.999)
-        pause = Pause(logs.masked(reason), before.since if before else logs.timestamp(now), until)
+        since, target = (before.since, target or before.target) if before else (logs.timestamp(now), target)
+        releases = self._shared.inventory.releases_of(state.name)
+        pause = Pause(logs.masked(reason), since, until, str(releases[-1].key) if releases else "", target)
         await self._set(state.name, pause, "Paused", f"Paused until {until or 'it is resumed'}: {reason}")
         return pause
 
@@ -68,29 +76,33 @@ class Pauses:
                     sleep = min(left, sleep or _LONGEST_SLEEP)
             await wait_and_clear(self._news, sleep)
 
-    async def roll_back(self, runner: ModuleRunner, revision: int | None) -> Record:
-        """Returns the revision that it went back to. It goes on if whoever asked for it is cut off."""
+    async def roll_back(self, runner: ModuleRunner, revision: int | None) -> Rollback:
+        """Pauses the module and takes its release back. It goes on if whoever asked for it is cut off."""
         task = asyncio.create_task(self._roll_back(runner, revision), name=f"rollback of {runner.state.name}")
         self._rollbacks.add(task)
         task.add_done_callback(self._rollbacks.discard)
         return await asyncio.shield(task)
 
-    async def _roll_back(self, runner: ModuleRunner, revision: int | None) -> Record:
+    async def _roll_back(self, runner: ModuleRunner, revision: int | None) -> Rollback:
         name = runner.state.name
         releases = self._shared.inventory.releases_of(name)
         if not (history := releases and await self._shared.releases.records.history(releases[-1].key)):
             raise OperatorError(f"module {name} has no release to roll back")
-        target = chosen_target(history, revision)  # first, so that a mistake pauses nothing
         before = self._saver[name].pause
+        # Chosen first, so that a mistake pauses nothing. After a failure the history no longer tells what was meant.
+        target = chosen_target(history, revision or (before.target if before else None)).revision
         reason = before.reason if before and not before.reason.startswith("rollback to ") else ""
-        await self.pause(runner, reason or f"rollback to revision {target.revision}", None)
+        await self.pause(runner, reason or f"rollback to revision {target}", None, target)
         try:
             with logs.fields({"module": name}):
-                return await runner.helm.roll_back(releases[-1], target.revision)
+                secrets = await runner.helm.roll_back(releases[-1], target)
         except OperatorError as error:
             raise OperatorError(f"module {name} is paused, but the rollback failed: {error}") from None
         finally:
             self._converger.run_module(name, Cause("Pause"))
+        if (pause := self._saver[name].pause) and pause.target == target:
+            await self._saver.save(name, pause=pause._replace(target=None))
+        return Rollback(target, secrets)
 
     async def close(self, grace: float) -> None:
         if rollbacks := list(self._rollbacks):

@@ -13,7 +13,7 @@ from addon_operator.helm.release.comparison import Renders
 from addon_operator.helm.release.decision import Need, is_frozen
 from addon_operator.helm.release.gate import Why
 from addon_operator.helm.release.live import located
-from addon_operator.helm.release.observe import CrdUser
+from addon_operator.helm.release.observe import OtherModules
 from addon_operator.helm.release.reconcile import apply, examine
 from addon_operator.helm.release.records import Record
 from addon_operator.helm.release.releases import Releases
@@ -49,7 +49,7 @@ class Releasing:
     values: ValuesStore
     saver: Saver
     events: Events
-    crd_user: CrdUser
+    modules: OtherModules
     nelm: bool
 
 
@@ -93,7 +93,7 @@ class HelmStep:
         return False
 
     def writer(self, release: Release) -> Writer:
-        return self._releases.writer(self._state.module, release, self._shared.crd_user, self.progress)
+        return self._releases.writer(self._state.module, release, self._shared.modules, self.progress)
 
     async def run(self, cause: Cause, crds: ShippedCrds, *, forced: bool) -> None:
         async with self._turn:
@@ -105,6 +105,7 @@ class HelmStep:
         self._health.follow()
         with progress.metrics.timed("module_helm_seconds", name, cause.activation):
             await release.catch_up()
+            await release.take_back_delete_data(self._state.module)  # an upgrade may have overlapped the load
             if not self.frozen:
                 self.superseded.clear()
                 self._shared.values.sections[name].check_for_helm()
@@ -142,7 +143,7 @@ class HelmStep:
             self.progress.waiting_for("")
         self._deadline = "", 0.0
         await self._follow(release)
-        await self.progress.kept.take_back(self.checksums)
+        await self.progress.kept.take_back(self.checksums, self.revision.claim_prefixes if self.revision else ())
         for adopted in outcome.change.of(Action.ADOPT) if outcome.change else ():
             self._shared.events.record(self._state.name, "Adopted", f"{adopted.ref.title} is adopted: {adopted.reason}")
 
@@ -173,7 +174,7 @@ class HelmStep:
                 raise Refused(decision.reason)
             await self._uninstall(former, Why.MOVED, is_confirmed)
 
-    async def roll_back(self, release: Release, revision: int | None) -> Record:
+    async def roll_back(self, release: Release, revision: int) -> list[Ref]:
         async with self._turn:
             if not self.frozen:
                 raise OperatorError(f"module {self._state.name} was resumed meanwhile, so nothing was rolled back")

@@ -68,12 +68,12 @@ class ModuleRoutes:
 
     async def rollback(self, request: web.Request) -> web.Response:
         runner = self._runner(request)
-        name, target = (
-            runner.state.name,
-            await self.operator.pauses.roll_back(runner, (await body_of(request)).get("revision")),
-        )
+        name = runner.state.name
+        done = await self.operator.pauses.roll_back(runner, (await body_of(request)).get("revision"))
+        secrets = ", ".join(ref.title for ref in done.secrets)
+        warning = f"the values of {secrets} went back too, so check that they still work" if secrets else ""
         way_on = f"it stays paused until `addon-operator module resume {name}`"
-        return _said(f"Module {name} is rolled back to revision {target.revision}", way_on, self._if_not_saved())
+        return _said(f"Module {name} is rolled back to revision {done.revision}", warning, way_on, self._if_not_saved())
 
     def _if_not_saved(self) -> str:
         return "a restart ends the pause, as the operator may not write Secrets" * self.operator.saver.is_refused

@@ -69,7 +69,9 @@ class OperatorStatus:
 
 def as_json(status: OperatorStatus | ModuleStatus | SourceStatus) -> dict[str, Json]:
     def plain(value: Any) -> Json:
-        return value._asdict() if isinstance(value, Pause) else list(value) if isinstance(value, tuple) else value
+        if isinstance(value, Pause):
+            return {"reason": value.reason, "since": value.since, "until": value.until}
+        return list(value) if isinstance(value, tuple) else value
 
     def in_camel_case(pairs: list[tuple[str, Any]]) -> dict[str, Json]:
         return {re.sub("_(.)", lambda found: found[1].upper(), key): plain(value) for key, value in pairs}

@@ -7,14 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from addon_operator.helm.release.change import Action, change_of
-from addon_operator.helm.release.facts import ADDED_KEEP, CREATED_FOR, KEPT_FROM, ObjectFacts, Owner, Rules
+from addon_operator.helm.release.facts import ADDED_KEEP, CREATED_FOR, KEPT_FROM, Dependent, ObjectFacts, Owner, Rules
 from addon_operator.helm.release.gate import Why, missing_confirmation
 from addon_operator.helm.render.inputs import ReleaseKey
 from addon_operator.helm.render.manifests import Ref
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 
-RULES = Rules(ReleaseKey("apps", "app"), "operator")
+RULES = Rules(ReleaseKey("apps", "app"), "operator", module="app")
 KEEP = {"helm.sh/resource-policy": "keep"}
 WAYS_TO_KEEP = [
     KEEP,
@@ -35,6 +35,12 @@ OBJECTS = {
 }
 STRANGER = Ref("example.com/v1", "Database", "theirs", "db")
 OTHERS = (Owner.ANOTHER_MODULE, Owner.SOMEONE_ELSE)
+DISK = Ref("v1", "PersistentVolumeClaim", "apps", "disk")
+
+
+def owned(ref, link=None, **facts):
+    data = ObjectFacts(ref, live={"metadata": {"labels": facts.pop("labels", {})}}, **facts)
+    return Dependent(data, ObjectFacts(link, live={"metadata": {}}) if link else data, {"metadata": {"uid": "owner"}})
 
 
 @dataclass(frozen=True)
@@ -83,7 +89,7 @@ class Story:
             owner=self.owner,
             owner_key=ReleaseKey("ns", "other"),
             needed_by="module other" if self.needed else "",
-            owns_claim=self.owns_claim,
+            dependents=(owned(DISK),) if self.owns_claim else (),
             contents=None if self.contents is None else frozenset(ref.identity for ref in self.contents),
             immutable="spec.size" if self.immutable else "",
         )
@@ -243,6 +249,79 @@ def test_an_object_that_the_server_calls_invalid_refuses_the_change():
     assert change_of([facts], RULES, Why.DROPPED).refusals == [
         "the API server refuses ConfigMap operator/config: data: too long"
     ]
+
+
+LOGIN, WEB = Ref("v1", "Secret", "apps", "login"), Ref("apps/v1", "Deployment", "apps", "web")
+
+
+def leaving(ref, *dependents, **facts):
+    plain = {"metadata": {"annotations": facts.pop("annotations", {})}}
+    return ObjectFacts(ref, plain, None, plain, owner=Owner.THIS_RELEASE, dependents=dependents, **facts)
+
+
+def actions(*objects, **rules):
+    change = change_of(objects, replace(RULES, **rules), Why.DISABLED)
+    return {one.ref.name: (one.action, *(cut.link.ref.name for cut in one.owned_data)) for one in change.objects}
+
+
+@pytest.mark.parametrize(
+    ("dependent", "is_data", "despite_delete_data"),
+    [
+        (owned(DISK), True, False),
+        (owned(DISK, owner=Owner.ANOTHER_MODULE), True, True),
+        (owned(OBJECTS["volume"]), True, False),
+        (owned(OBJECTS["namespace"]), True, False),
+        (owned(OBJECTS["namespace"], needed_by="release apps/other"), True, True),
+        (owned(OBJECTS["own namespace"]), True, True),
+        (owned(OBJECTS["crd"], contents=frozenset([STRANGER.identity])), True, True),
+        (owned(OBJECTS["crd"], contents=None), True, True),
+        (owned(OBJECTS["crd"]), False, False),
+        (owned(OBJECTS["config"]), False, False),
+        (owned(OBJECTS["config"], labels={KEPT_FROM: "app"}), True, False),
+        (owned(OBJECTS["config"], labels={KEPT_FROM: "other"}), True, True),
+    ],
+)
+def test_a_custom_owner_of_data_is_kept_and_a_built_in_one_is_cut_loose(dependent, is_data, despite_delete_data):
+    for delete_data, counts in ((False, is_data), (True, despite_delete_data)):
+        found = actions(leaving(OBJECTS["database"], dependent), leaving(WEB, dependent), delete_data=delete_data)
+        assert found["db"] == (("keep",) if counts else ("delete",))
+        assert found["web"] == (("delete", dependent.data.ref.name) if counts else ("delete",))
+
+
+def test_what_the_change_keeps_is_data_to_its_owners():
+    marked, database = leaving(OBJECTS["config"], annotations=KEEP), OBJECTS["database"]
+    objects = leaving(WEB, owned(database)), leaving(database, owned(marked.ref)), marked
+    assert actions(*objects) == {"web": ("delete", "db"), "db": ("keep",), "config": ("keep",)}
+
+
+def test_data_below_a_custom_resource_is_cut_loose_above_that_and_is_listed_as_kept():
+    assert actions(leaving(WEB, owned(DISK, link=STRANGER))) == {"web": ("delete", "db"), "db": ("keep",)}
+
+
+def test_a_custom_resource_stays_if_its_chains_cannot_be_read():
+    objects = [leaving(ref, has_unknown_dependents=True) for ref in (OBJECTS["database"], WEB)]
+    assert actions(*objects) == {"db": ("keep",), "web": ("delete",)}
+
+
+@pytest.mark.parametrize(
+    ("beside", "rules", "action"),
+    [
+        (leaving(WEB), {}, "delete"),
+        (leaving(WEB), {"has_left_data": True}, "keep"),
+        (leaving(WEB, owned(DISK)), {}, "keep"),
+        (leaving(DISK), {}, "keep"),
+        (leaving(DISK), {"delete_data": True}, "delete"),
+        (leaving(OBJECTS["crd"], needed_by="module other"), {}, "delete"),
+    ],
+)
+def test_secrets_stay_with_the_data_that_they_may_open(beside, rules, action):
+    assert actions(leaving(LOGIN), beside, **rules)["login"] == (action,)
+
+
+def test_a_paused_modules_object_is_neither_changed_nor_deleted():
+    assert actions(leaving(WEB, paused_module="other")) == {"web": ("keep",)}
+    facts = replace(Story("config", wanted="changed").facts, paused_module="other")
+    assert "belongs to module other, which is paused" in change_of([facts], RULES, Why.DROPPED).refusals[0]
 
 
 def test_a_confirmation_counts_only_for_the_module_that_it_names():
