@@ -12,6 +12,8 @@ from pathlib import Path
 from tests.harness import Operator, Proxy, Tree
 from tests.harness.auditing import AuditedCluster
 from tests.harness.following import module_sources_served
+from tests.harness.objects import custom_kind
+from tests.harness.releasing import established
 from tests.harness.remotes import GitServer
 from tests.soak import modules, usage
 from tests.soak.audit import Audit
@@ -27,6 +29,11 @@ def noting(audit):
     except Exception:
         audit.note(traceback.format_exc())
         time.sleep(5)
+
+
+def collecting_machines(cluster):
+    established(cluster, custom_kind("Machine"))
+    return cluster.collecting()
 
 
 def soak(op, proxy, repo, audit, options, memory_file):
@@ -72,11 +79,12 @@ def soak(op, proxy, repo, audit, options, memory_file):
     print(", ".join(f"{name.replace('_', ' ')} {count}" for name, count in disturbances.done.most_common()))
     print("\n".join(f"{name:>20}: {before[name]} to {after[name]}" for name in before))
     revisions = sum(verb == "create" for verb, *_ in audit.log.records)
-    print(f"The audit log has {audit.log.deletions} deletions and {revisions} revisions")
+    print(f"The audit log has {audit.log.deletions} deletions, {audit.log.by_controllers} of them by controllers")
+    print(f"It has {revisions} revisions")
     print(f"{len(audit.data.uids)} claims, Namespaces, CRDs and custom resources were followed")
     took = time.monotonic() - started
     print(f"The run took {took:.0f} s and {(usage.cpu_seconds() - spent) / took:.2f} cores")
-    if not (revisions and audit.log.deletions):
+    if not (revisions and audit.log.by_controllers):
         audit.note("the audit log missed what happened")
     for problem in usage.growth(before, after):
         audit.note(problem)
@@ -97,6 +105,7 @@ def main():
     with (
         tempfile.TemporaryDirectory(prefix="soak-") as home,
         AuditedCluster(Path(home, "cluster")) as cluster,
+        collecting_machines(cluster),
         Proxy(cluster) as proxy,
         module_sources_served(cluster),
         GitServer(Path(home, "git")) as repo,

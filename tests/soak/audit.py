@@ -74,6 +74,8 @@ class Audit:
     def settle(self):
         """Wait until the cluster equals the configuration. Returns whether it does."""
         settled = self.wait("the cluster did not settle", self._differences)
+        if settled:
+            self.data.add_owned()
         for loss in self.data.losses():
             self.note(loss)
         return settled

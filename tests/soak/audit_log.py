@@ -1,4 +1,4 @@
-"""Deletions and Helm's revisions, as the API server's audit log has them."""
+"""Deletions and Helm's revisions, as the API server's audit log has them, whoever asked."""
 
 import re
 
@@ -8,7 +8,7 @@ HOLD_DATA = {"persistentvolumeclaims", "namespaces", "customresourcedefinitions"
 class AuditLog:
     def __init__(self, cluster):
         self._cluster = cluster
-        self.deletions = 0
+        self.deletions = self.by_controllers = 0
         self.lost = []  # each request to delete an object that holds data
         self.records = []  # (create or delete, release, revision)
 
@@ -20,6 +20,8 @@ class AuditLog:
 
     def _note(self, event, verb, target):
         self.deletions += verb != "create"
+        is_canary = target.get("name", "").startswith("canary-")
+        self.by_controllers += verb != "create" and "kube-controller-manager" in event["userAgent"] and not is_canary
         if verb != "create" and target["resource"] in HOLD_DATA:
             self.lost.append(f"{event['userAgent']} deleted {event['requestURI']} at {event['stageTimestamp']}")
         elif record := re.fullmatch(r"sh\.helm\.release\.v1\.(.+)\.v(\d+)", target.get("name", "")):

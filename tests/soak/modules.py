@@ -5,17 +5,19 @@ import shutil
 from dataclasses import dataclass, field
 
 from tests.harness import patch_from_context
+from tests.harness.objects import custom, deployment, having, stateful_set
 from tests.harness.tree import add, crd, patch_values
 
 COUNT = 12
 GROUPS = ["one.example.com", "two.example.com"]  # of the CRDs
 
-# What holds data, by the number of the module that has it at first.
+# What holds or owns data, by the number of the module that has it at first.
 _DATA = {
-    1: ["claim-a", "claim-b", "space-a"],
+    1: ["claim-a", "claim-b", "space-a", "set-a"],
     4: ["claim-c", "space-b", GROUPS[0]],
-    7: ["claim-d", GROUPS[1]],
-    9: ["claim-e", "claim-f"],
+    7: ["claim-d", GROUPS[1], "machine-a", "web-a"],
+    9: ["claim-e", "claim-f", "set-b"],
+    10: ["machine-b", "web-b"],
 }
 
 # The parts come and go with the values, so an interrupted release can leave one behind. `broken` fails an upgrade
@@ -47,12 +49,28 @@ spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
 {{- else if hasPrefix "space-" . }}
 ---
 {apiVersion: v1, kind: Namespace, metadata: {name: "{{ . }}"}}
+{{- else if hasPrefix "set-" . }}
+---
+STATEFUL_SET
+{{- else if hasPrefix "machine-" . }}
+---
+MACHINE
+{{- else if hasPrefix "web-" . }}
+---
+DEPLOYMENT
 {{- else }}
 ---
 CRD
 {{- end }}
 {{- end }}
-""".replace("CRD", json.dumps(crd("{{ . }}", "v1")))
+"""
+for word, item in {
+    "CRD": crd("{{ . }}", "v1"),
+    "STATEFUL_SET": stateful_set("{{ . }}", "Delete", "{{ . }}"),
+    "MACHINE": custom("Machine", "{{ . }}"),
+    "DEPLOYMENT": having(deployment(), name="{{ . }}"),
+}.items():
+    _TEMPLATE = _TEMPLATE.replace(word, json.dumps(item))
 
 _GENERATE = """\
 [[ $(<"$CONFIG_VALUES_PATH") == *'"password"'* ]] ||
