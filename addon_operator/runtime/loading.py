@@ -18,9 +18,10 @@ from addon_operator.runtime.converge.steps import ModuleState, StepRunner
 from addon_operator.runtime.inventory import Inventory
 from addon_operator.runtime.lifecycle.enabling import Enabling
 from addon_operator.runtime.lifecycle.modules import ModuleRunners
-from addon_operator.runtime.saving import Saver
+from addon_operator.runtime.saving import NotSaved, Saver
 from addon_operator.runtime.telemetry.causes import RELOAD, Cause
 from addon_operator.runtime.triggers import Triggers
+from addon_operator.sources.failures import Reason, SourceFailed
 from addon_operator.values.keys import GLOBAL
 from addon_operator.values.store import ValuesStore
 
@@ -54,17 +55,32 @@ class ModuleLoader:
             await self._take(*await self._read(sources), Cause(RELOAD))
 
     async def take_revision(self, source: SourceDirectory) -> None:
-        """Raises InvalidInput, and changes nothing, if a new revision would leave any module invalid."""
+        """Saves a revision's outline, and then puts the revision in force. If it raises, nothing changes.
+
+        It raises InvalidInput if a new revision would leave any module invalid, and SourceFailed if it is not saved.
+        """
         async with self._turn:
             catalog, sources = await self._read({**self.sources, source.name: source})
-            if source.outline != self.saver[OF_SOURCE + source.name].outline:
-                if problems := catalog.problems_from(source.name, self.catalog):
-                    raise InvalidInputs(problems)
+            await self._save(source)  # so that `in_force` is what the cluster has
+            in_force = self.saver[OF_SOURCE + source.name].outline
+            if source.outline != in_force and (problems := catalog.problems_from(source.name, self.catalog)):
+                raise InvalidInputs(problems)
+            try:
                 # First, or a restart could go back to the last revision and purge what this one has installed.
-                await self.saver.save(OF_SOURCE + source.name, outline=source.outline)
-            if self.saver.is_refused:
-                raise OperatorError("the operator may not write Secrets, so a restart would forget these modules")
-            await self._take(catalog, sources, Cause(RELOAD, {"source": source.title}))
+                await self._save(source, outline=source.outline)
+                await self._take(catalog, sources, Cause(RELOAD, {"source": source.title}))
+            except BaseException:
+                self.saver.update(OF_SOURCE + source.name, outline=in_force)
+                raise
+
+    async def _save(self, source: SourceDirectory, **fields: object) -> None:
+        try:
+            if await self.saver.save(OF_SOURCE + source.name, **fields):
+                return
+            problem = "the operator may not write Secrets, so a restart would forget these modules"
+        except NotSaved as error:
+            problem = str(error)
+        raise SourceFailed(Reason.SAVE_FAILED, f"revision {source.revision}: {problem}", source.name)
 
     async def _read(self, sources: Sources) -> tuple[Catalog, Sources]:
         def read() -> tuple[Catalog, Sources]:

@@ -35,7 +35,7 @@ from addon_operator.runtime.lifecycle.pauses import Pauses
 from addon_operator.runtime.lifecycle.release import Releasing
 from addon_operator.runtime.lifecycle.removal import Removal
 from addon_operator.runtime.loading import ModuleLoader
-from addon_operator.runtime.saving import Saver
+from addon_operator.runtime.saving import Saver, may_use_secrets
 from addon_operator.runtime.services import Services
 from addon_operator.runtime.sources.followers import Followers
 from addon_operator.runtime.telemetry.events import Events
@@ -58,7 +58,7 @@ class Operator:
         self.obstacle = ""  # why the first converge has not begun, although the modules are loaded
 
         # What lasts in the cluster
-        self.saver = saver = Saver(SavedStates(s.api, settings))
+        self.saver = saver = Saver(SavedStates(s.api, settings), partial(may_use_secrets, s.api, settings.namespace))
         self.events = Events(s.api, settings.namespace)
         self.config = config = ConfigSync(s.api, settings, values, saver, s.metrics, changed)
         self.inventory = inventory = Inventory(releases.records, s.watches, saver, changed)

@@ -11,6 +11,7 @@ class Reason(StrEnum):
     FETCH_FAILED = "FetchFailed"
     VERIFICATION_FAILED = "VerificationFailed"
     INVALID_CONTENT = "InvalidContent"
+    SAVE_FAILED = "SaveFailed"
 
 
 class SourceFailed(OperatorError):

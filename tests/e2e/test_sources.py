@@ -220,3 +220,20 @@ def test_a_registry_with_approval_and_plans(op, tree, tmp_path):
         op.becomes("app", "app.version", 2)
         op.cluster.patch(source.path, {"metadata": {"annotations": {"addon-operator.io/approve": first}}})
         assert second in op.ask("source", "sync", "platform")
+
+
+def test_a_revision_waits_until_its_outline_is_saved(op, repo, proxy):
+    app(repo, 1)
+    first = repo.commit()
+    source = ModuleSource(op, repo)
+    proxy.fail(403, method="GET", path="/secrets.*state-of", times=1)
+    op.start(KUBECONFIG=proxy.kubeconfig)
+    refusal = proxy.fail(403, path=r"state\.source\.platform")
+    app(repo, 2)
+    second = repo.commit()
+    source.says("SaveFailed", f"revision {second}: the state of source.platform cannot be saved")
+    assert cli("source", "sync", "platform", env=op.env).returncode == 1
+    assert source.status()["revision"] == first and op.value("app", "app.version") == 1
+    proxy.clear(refusal)
+    op.becomes("app", "app.version", 2)
+    assert "lack of the right" not in op.log()

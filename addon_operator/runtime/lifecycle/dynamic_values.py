@@ -8,6 +8,7 @@ from addon_operator import logs
 from addon_operator.hooks.fingerprint import HOOKS, HOOKS_INPUT, SCRIPT_INPUT, of_input
 from addon_operator.runtime.saving import Saver
 from addon_operator.values.dynamic import Setter
+from addon_operator.values.keys import GLOBAL
 from addon_operator.values.store import ValuesStore
 
 log = logs.logger("state")
@@ -31,7 +32,9 @@ class DynamicValues:
             log.warn(f"Saved values of {self.name} are dropped, as its schema refuses them", error=str(problem))
 
     async def save(self, **more: Any) -> None:
-        await self.saver.save(self.name, values=self.values.dynamic_values(self.name), **more)
+        """Saves them, and what is unwritten of `global`: a release also rests on its values and its `sources`."""
+        if await self.saver.save(self.name, values=self.values.dynamic_values(self.name), **more):
+            await self.saver.save(GLOBAL)
 
     async def save_after_run(self, hooks: str, **more: Any) -> None:
         """`hooks` is the fingerprint of those that have run."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from addon_operator import logs
+from addon_operator.config.saved import OF_SOURCE
 from addon_operator.config.store import APPROVE, MODULE_SOURCES
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInput, OperatorError
@@ -20,7 +21,7 @@ from addon_operator.sources import spec
 from addon_operator.sources.failures import Reason, SourceFailed
 from addon_operator.sources.in_cluster import Remote
 
-_MAY_PASS = (Reason.FETCH_FAILED, Reason.INVALID_SECRET)  # these are tried again sooner than the interval
+_MAY_PASS = (Reason.FETCH_FAILED, Reason.INVALID_SECRET, Reason.SAVE_FAILED)  # tried again sooner than the interval
 _FETCHING, _READY, _AWAITING_APPROVAL = "Fetching", "Ready", "AwaitingApproval"
 
 log = logs.logger("sources")
@@ -47,6 +48,7 @@ class Follower:
         self._offered: set[str] = set()  # since the revision in force; one may be approved just as the next appears
         self._taken_with: object = None  # what the revision in force was fetched and verified with
         self._written: Json = object.get("status") or {}
+        self._status_refusal = ""  # the last one that was warned of
 
     @property
     def directory(self) -> SourceDirectory:
@@ -117,14 +119,12 @@ class Follower:
 
     async def _fetch_again(self, remote: Remote) -> SourceFailed | None:
         """The revision in force, after a restart or a cleaning of /tmp. A newer one may wait, or be faulty."""
-        directory = self.directory
-        if not directory.outline or await asyncio.to_thread(directory.is_whole):
+        directory, outline = self.directory, self._shared.loader.saver[OF_SOURCE + self.name].outline
+        if not outline or await asyncio.to_thread(directory.is_whole):
             return None
         self._taken_with = None
         try:
-            await self._take(
-                replace(remote, source=replace(remote.source, path=directory.outline.path)), directory.revision
-            )
+            await self._take(replace(remote, source=replace(remote.source, path=outline.path)), outline.revision)
         except SourceFailed as error:
             if directory.fetched:
                 await self._shared.loader.reload()
@@ -137,7 +137,7 @@ class Follower:
         assert directory.fetched
         try:
             await shared.loader.take_revision(directory)
-        except ApiError:
+        except (ApiError, SourceFailed):
             raise
         except (OperatorError, OSError) as error:
             raise remote.invalid(revision, directory.fetched, error) from None
@@ -180,9 +180,11 @@ class Follower:
         except ApiError as error:
             if error.is_transient:
                 raise
-            if error.status != 404:
+            if error.status != 404 and str(error) != self._status_refusal:
                 log.warn(f"ModuleSource {self.name} gets no status", error=str(error))
-        self._written = present
+            self._status_refusal = str(error)
+        else:
+            self._written, self._status_refusal = present, ""
 
 
 def _terms(remote: Remote) -> object:
