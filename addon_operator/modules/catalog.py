@@ -35,7 +35,7 @@ class Catalog:
     purge_blocker: str | None = None  # why a release without a module may not be taken for abandoned
     # The same, but of no weight for a module that came from a ModuleSource: the stock image has no modules.
     empty_directory: str | None = None
-    unknown_profile: InvalidInput | None = None  # a ModuleSource may yet bring its files
+    obstacle: InvalidInput | None = None  # why nothing may run, though a ModuleSource's next revision may mend it
 
     def problems_from(self, source: str, before: "Catalog") -> list[InvalidInput]:
         """Those of a ModuleSource's own modules, and of the others that were valid `before` its new revision."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from addon_operator.errors import InvalidInput, describe
 from addon_operator.modules.catalog import Catalog, Module, discover
 from addon_operator.modules.revisions import Revision, target_of
 from addon_operator.modules.source_directory import SourceDirectory
@@ -33,6 +34,21 @@ class Directories:
             else:
                 if not self.is_swapped():
                     return replace(catalog, modules=modules)
+
+    def read_for_start(self, sources: Sequence[SourceDirectory]) -> Catalog:
+        """Reads as `read` does, but a fault that comes with saved outlines is the catalog's obstacle, and not raised.
+
+        The catalog then lacks those sources' modules and values, so it only serves until a fetch has mended the fault.
+        """
+        try:
+            return self.read(sources)
+        except Exception as error:  # an outline may hold anything
+            if not (outlined := [source for source in sources if source.outline and not source.fetched]):
+                raise
+            catalog = self.read([replace(source, outline=None) if source in outlined else source for source in sources])
+            titles = " or ".join(source.title for source in outlined)
+            obstacle = InvalidInput(titles, f"its saved revision cannot be loaded: {describe(error)}")
+            return replace(catalog, obstacle=obstacle, purge_blocker=str(obstacle))
 
     def is_swapped(self) -> bool:
         """Since the last `read`: by a link, as a mounted ConfigMap or git-sync does it."""

@@ -48,8 +48,8 @@ class WithSources:
                 local = [path for path in local if path != checkout]
             sources.append(source)
         catalog = discover(replace(self.settings, modules_dirs=tuple(local)), sources)
-        if catalog.unknown_profile:
-            raise catalog.unknown_profile
+        if catalog.obstacle:
+            raise catalog.obstacle
         if problems := [problem for name in proposed for problem in catalog.problems_from(name, catalog)]:
             raise InvalidInputs(problems)
         return replace(catalog, warnings=(*catalog.warnings, *self._notes))

@@ -77,15 +77,20 @@ class ConfigSync:
         async with self._turn:
             return await self._take(await self._read())
 
-    async def take_sections(self, sections: Mapping[str, Section], along_with: Callable[[], None]) -> None:
-        """Checks config values against the sections of another catalog, and then swaps them in at once."""
+    async def take_sections(
+        self, sections: Mapping[str, Section], along_with: Callable[[], None], *, anew: bool
+    ) -> None:
+        """Checks config values against the sections of another catalog, and then swaps them in at once.
+
+        With `anew`, none count as the last good ones, since the catalog that accepted them may have lacked schemas.
+        """
         async with self._turn:
             stored = self.stored if self.sections else await self._read()
             known = self._values.sections
             successors = {
                 name: new.with_config(known[name].config) if name in known else new for name, new in sections.items()
             }
-            resolved = await asyncio.to_thread(resolve, stored.sources, successors, self.sections)
+            resolved = await asyncio.to_thread(resolve, stored.sources, successors, {} if anew else self.sections)
             self._values.take_sections(sections)
             self._put(stored, resolved)
             along_with()

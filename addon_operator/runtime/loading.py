@@ -83,13 +83,16 @@ class ModuleLoader:
         raise SourceFailed(Reason.SAVE_FAILED, f"revision {source.revision}: {problem}", source.name)
 
     async def _read(self, sources: Sources) -> tuple[Catalog, Sources]:
+        is_starting = not self.config.sections or self.catalog.obstacle is not None
+        read_catalog = self.directories.read_for_start if is_starting else self.directories.read
+
         def read() -> tuple[Catalog, Sources]:
             whole = {name: one if one.is_whole() else replace(one, fetched=None) for name, one in sources.items()}
-            return self.directories.read([whole[name] for name in sorted(whole)]), whole
+            return read_catalog([whole[name] for name in sorted(whole)]), whole
 
         catalog, sources = await asyncio.to_thread(read)
-        if catalog.unknown_profile and self.config.sections and not self.catalog.unknown_profile:
-            raise catalog.unknown_profile
+        if catalog.obstacle and not is_starting:
+            raise catalog.obstacle
         return catalog, sources
 
     async def _take(self, catalog: Catalog, sources: Sources, cause: Cause) -> None:
@@ -112,7 +115,7 @@ class ModuleLoader:
             for runner in self.runners:
                 runner.follow_files()
 
-        await self.config.take_sections(sections, along_with=swap)
+        await self.config.take_sections(sections, along_with=swap, anew=self.catalog.obstacle is not None)
 
     async def _with_files(self, gone: Module, last: Module | None, catalog: Catalog) -> Module:
         """Fetched files stay for the delete hooks, unless the module was only renamed and its release lives on."""

@@ -184,7 +184,7 @@ class Operator:
         await retry_forever(self.config.refresh)
 
     def _may_begin(self) -> bool:
-        if (obstacle := self.config.obstacle or str(self.loader.catalog.unknown_profile or "")) != self.obstacle:
+        if (obstacle := self.config.obstacle or str(self.loader.catalog.obstacle or "")) != self.obstacle:
             self.obstacle = obstacle
             if obstacle:
                 log.error("The operator waits", error=obstacle)

@@ -171,6 +171,25 @@ def test_modules_move_from_the_image_to_a_source_with_a_profile(op, tree, repo):
     source.says("InvalidContent", "there is no values-prod.yaml")
 
 
+def test_a_commit_mends_a_saved_outline_that_no_longer_loads(op, repo):
+    app(repo, 1)
+    repo.tree.write("modules/values-prod.yaml", "app: {version: 2")
+    repo.commit()
+    source = ModuleSource(op, repo)
+    op.start()
+    op.stop()
+    op.start("--profile=prod", wait=False)
+    source.says("InvalidContent", "modules/values-prod.yaml")
+    until(lambda: "ModuleSource platform: its saved" in dumped(op, "/status.json")["message"], "the operator waits")
+    source.delete()
+    until(lambda: not dumped(op, "/status.json")["sources"], "the source is deleted")
+    repo.tree.write("modules/values-prod.yaml", "app: {version: 2}")
+    repo.commit()
+    source.create()
+    op.becomes("app", "app.version", 2)
+    assert op.revisions("app") == [(1, "superseded"), (2, "deployed")]
+
+
 def test_files_that_vanish_from_tmp_make_no_wrong_release(op, repo):
     folder = app(repo, 1)
     repo.tree.write(

@@ -116,6 +116,8 @@ class Followers:
         if not (deleted := {name for name, source in loader.sources.items() if source.is_deleted}):
             return
         holding = {s.name for runner in loader.runners if runner.state.present and (s := runner.state.module.source)}
+        if loader.catalog.obstacle:  # the catalog may lack the source's modules
+            holding |= {saved.source for saved in loader.saver.states.values() if saved.has_started}
         if (idle := deleted - holding) and loader.catalog is not self._cannot_drop_from:
             try:
                 await loader.reload(dict.fromkeys(idle))
