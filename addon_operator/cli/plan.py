@@ -11,6 +11,7 @@ from addon_operator.cli.client import module_names, output_option, secrets_optio
 from addon_operator.cli.options import config_files_option, setting_options
 
 if TYPE_CHECKING:
+    from addon_operator.plan.run import Proposal
     from addon_operator.values.overrides import Overrides
 
 _ABOUT_THE_CLUSTER = ("kube_config", "kube_context")
@@ -81,7 +82,7 @@ def print_plan(
     show_secrets: bool,
     detailed: bool = False,
     overrides: "Overrides | None" = None,
-    proposed: Mapping[str, str] | None = None,
+    proposal: "Proposal | None" = None,
 ) -> int:
     """Returns the exit code."""
     import asyncio
@@ -96,7 +97,7 @@ def print_plan(
         if sys.stderr.isatty():
             click.echo(f"\r\x1b[K{f'Planning: {done} of {total} modules' if done < total else ''}", nl=False, err=True)
 
-    request = PlanRequest(names, flags, config_files, base, show_secrets, overrides or Overrides(), proposed or {})
+    request = PlanRequest(names, flags, config_files, base, show_secrets, overrides or Overrides(), proposal)
     made = asyncio.run(make_plan(request, progress))
     if output == "json":
         click.echo(json.dumps(made.as_json(), indent=2))

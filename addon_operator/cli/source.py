@@ -1,12 +1,15 @@
 """`addon-operator source`."""
 
 import json
+import os
 from typing import Any
 from urllib.parse import quote
 
 import click
 
 from addon_operator.cli.client import operator, operator_options, output_option, show
+
+_WORKING = ("Ready", "AwaitingApproval")  # the reasons of a source that has not failed
 
 
 @click.group()
@@ -60,16 +63,25 @@ def approve(name: str, yes: bool, debug_socket: str | None) -> None:
       addon-operator source approve platform --kube-context prod
     """
     from addon_operator.cli.plan import print_plan
+    from addon_operator.plan.run import Proposal, settings_from_json
 
     remote = operator(debug_socket, timeout=None, stdin=None)
     status = json.loads(remote.post(_route(name, "sync")))
     if status["approval"] != "Manual":
         raise click.ClickException(f"ModuleSource {name} needs no approval, as it does not have `approval: Manual`")
     if revision := status["available"]:
-        print_plan((), status["planFlags"], (), show_secrets=False, proposed={name: revision})
+        os.environ["KUBECONFIG"] = status["kubeconfig"]  # the caller's may lead to another cluster
+        proposal = Proposal(name, revision, settings_from_json(status["settings"]))
+        print_plan((), {}, (), show_secrets=False, proposal=proposal)
         if not yes and not click.confirm(f"\nApprove revision {revision} of {name}?"):
             raise click.ClickException("nothing was approved")
         status = json.loads(remote.post(_route(name, "approve"), json.dumps({"revision": revision}).encode()))
+        if status["revision"] != revision and status["reason"] in _WORKING:
+            raise click.ClickException(
+                f"ModuleSource {name}: revision {revision} no longer waits, and is not in force; {status['message']}"
+            )
+        if status["revision"] == revision and status["available"]:
+            show(f"ModuleSource {name}: revision {revision} is in force")
     _report(status)
 
 
@@ -81,6 +93,6 @@ def _report(status: dict[str, Any]) -> None:
     from addon_operator.authoring.tables import printable
 
     text = printable(f"ModuleSource {status['name']}: {status['message']}")
-    if status["reason"] not in ("Ready", "AwaitingApproval"):
+    if status["reason"] not in _WORKING:
         raise click.ClickException(text)
     show(text)

@@ -4,11 +4,13 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
+from typing import Any
 
 from addon_operator import logs
 from addon_operator.config.saved import SavedStates
+from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInput, OperatorError, describe
 from addon_operator.filters.pool import Filters
 from addon_operator.helm.program import Helm
@@ -36,6 +38,15 @@ NAMESPACE = "addon-operator"
 
 
 @dataclass(frozen=True)
+class Proposal:
+    """A revision that waits, and the settings of the operator that would put it in force."""
+
+    source: str
+    revision: str
+    settings: Settings
+
+
+@dataclass(frozen=True)
 class PlanRequest:
     names: Sequence[str]
     flags: Mapping[str, str | None]  # by field of Settings
@@ -43,11 +54,11 @@ class PlanRequest:
     base: str | None = None
     show_secrets: bool = False
     overrides: Overrides = field(default_factory=Overrides)
-    proposed: Mapping[str, str] = field(default_factory=dict)  # by ModuleSource, a revision that is not in force yet
+    proposal: Proposal | None = None  # with one, no flag, variable or working directory counts
 
 
 async def make_plan(request: PlanRequest, progress: Callable[[int, int], None]) -> Plan:
-    secrets, settings = Secrets(), _settings(request.flags, {})
+    secrets, settings = Secrets(), _settings(request, {})
     if not request.show_secrets:
         logs.mask_with(secrets.masker.json)
     files = read_config_files(request.config_files, settings.config_map)
@@ -58,13 +69,27 @@ async def make_plan(request: PlanRequest, progress: Callable[[int, int], None]) 
         return await planner.plan(request.names, progress, show_secrets=request.show_secrets)
 
 
-def _settings(flags: Mapping[str, str | None], recorded: Mapping[str, str]) -> Settings:
+def settings_from_json(sent: Mapping[str, Json]) -> Settings:
+    """Rebuilds a running operator's settings, whose paths came as text and whose tuples came as lists."""
+
+    def restored(value: Json, is_path: bool) -> Any:
+        if isinstance(value, list):
+            return tuple(restored(item, is_path) for item in value)
+        return Path(value) if is_path else value
+
+    types = {one.name: one.type for one in fields(Settings) if one.name in sent}
+    return Settings(**{name: restored(sent[name], type in (Path, tuple[Path, ...])) for name, type in types.items()})
+
+
+def _settings(request: PlanRequest, recorded: Mapping[str, str]) -> Settings:
     """What the operator has recorded counts wherever neither a flag nor a variable is given."""
+    if request.proposal:
+        return request.proposal.settings
     environ = dict(os.environ)
     for option in OPTIONS.values():
         if (text := recorded.get(option.flag or option.variables[0])) and not any(map(environ.get, option.variables)):
             environ[option.variables[0]] = text
-    settings = read_settings(flags, environ)
+    settings = read_settings(request.flags, environ)
     return replace(settings, namespace=settings.namespace or NAMESPACE)
 
 
@@ -87,12 +112,11 @@ async def _cluster(
     )
     try:
         saved = await SavedStates(api.single_attempt(15), settings).read()
-        given, settings = settings, _settings(request.flags, saved[GLOBAL].settings if GLOBAL in saved else {})
+        given, settings = settings, _settings(request, saved[GLOBAL].settings if GLOBAL in saved else {})
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="addon-operator-")))
         with _blaming_profiles(settings, are_recorded=settings.profiles != given.profiles):
-            catalog = _with_modules(
-                await WithSources(api, settings, saved, scratch).catalog(request.proposed), settings
-            )
+            proposed = {request.proposal.source: request.proposal.revision} if request.proposal else {}
+            catalog = _with_modules(await WithSources(api, settings, saved, scratch).catalog(proposed), settings)
         renderer = await _renderer(stack, settings, api.credentials.kubeconfig)
         cluster = Cluster(settings, Releases(api, renderer, Records(api, settings)), secrets)
         await cluster.load(catalog, files, saved)

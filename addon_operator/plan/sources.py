@@ -38,6 +38,8 @@ class WithSources:
             raise OperatorError(
                 f"the operator follows ModuleSources, and you may not list them in {self.settings.namespace}"
             )
+        if absent := sorted(proposed.keys() - listing.objects.keys()):
+            raise OperatorError(f"ModuleSource {absent[0]} is deleted, or cannot be listed")
         local, sources = list(self.settings.modules_dirs), []
         for name, source in sorted(directories_of(listing.objects, outlines).items()):
             if name in proposed:

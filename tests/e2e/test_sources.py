@@ -1,7 +1,9 @@
 """An operator that follows a real git server or registry."""
 
 import json
+import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -10,6 +12,7 @@ from tests.harness.following import ModuleSource, module_sources_served
 from tests.harness.observing import dumped, is_idle, metric
 from tests.harness.releasing import module, reaches
 from tests.harness.remotes import PASSWORD, GitServer, Registry
+from tests.harness.tree import Tree
 
 
 @pytest.fixture(autouse=True)
@@ -239,6 +242,45 @@ def test_a_registry_with_approval_and_plans(op, tree, tmp_path):
         op.becomes("app", "app.version", 2)
         op.cluster.patch(source.path, {"metadata": {"annotations": {"addon-operator.io/approve": first}}})
         assert second in op.ask("source", "sync", "platform")
+
+
+def test_approval_is_of_the_planned_revision_wherever_it_is_run(op, repo, tmp_path, monkeypatch):
+    app(repo, 1)
+    repo.tree.module("020-dropped")
+    repo.commit()
+    shutil.copytree(repo.tree.modules, tmp_path / "unpulled/modules")
+    Tree(tmp_path / "unpulled").write("global-hooks/openapi/values.yaml", "{faulty")
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path / "empty")
+    del op.env["ADDON_OPERATOR_MODULES_DIR"], op.env["ADDON_OPERATOR_GLOBAL_HOOKS_DIR"]
+    source = ModuleSource(op, repo)
+    with GitServer(tmp_path / "second", "http") as second:
+        second.tree.module("030-other")
+        second.commit()
+        ModuleSource(op, second, "second")
+        op.start()
+        source.edit(approval="Manual")
+        until(lambda: source.status()["observedGeneration"] == 2, "revisions wait")
+        app(repo, 2)
+        shutil.rmtree(repo.tree.modules / "020-dropped")
+        wanted = repo.commit()
+        elsewhere = {"KUBECONFIG": os.devnull, "ADDON_OPERATOR_PROFILE": "absent", "HELM_DRIVER": "configmap"}
+        with subprocess.Popen(
+            [*op.command, "source", "approve", "platform"],
+            env=os.environ | op.env | elsewhere,
+            cwd=tmp_path / "unpulled",
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        ) as asking:
+            total = next(line for line in asking.stdout if line.startswith(("Modules: ", "No changes")))
+            app(repo, 3)
+            source.says("AwaitingApproval", later := repo.commit())
+            said, _ = asking.communicate("y\n")
+    assert total.startswith("Modules: 1 to upgrade, 1 to uninstall, 1 unchanged.")
+    assert asking.returncode == 0 and f"{wanted} is in force" in said and f"{later} waits" in said
+    op.becomes("app", "app.version", 2)
+    until(lambda: not op.revisions("dropped"), "the dropped module is purged")
 
 
 def test_a_revision_waits_until_its_outline_is_saved(op, repo, proxy):

@@ -1,10 +1,14 @@
 """The routes behind `source sync` and `source approve`."""
 
-from dataclasses import dataclass
+import json
+import os
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 
 from aiohttp import web
 
 from addon_operator.config.store import APPROVE, MODULE_SOURCES
+from addon_operator.documents.jsonio import Json
 from addon_operator.runtime.operator import Operator
 from addon_operator.runtime.servers.replies import body_of
 from addon_operator.runtime.sources.follower import Follower
@@ -24,7 +28,7 @@ class SourceRoutes:
 
     async def sync(self, request: web.Request) -> web.Response:
         await (follower := await self._follower(request)).sync()
-        return web.json_response(as_json(source_status(follower)) | {"planFlags": self._plan_flags()})
+        return web.json_response(as_json(source_status(follower)) | self._for_plan())
 
     async def approve(self, request: web.Request) -> web.Response:
         name, api = (await self._follower(request)).name, self.operator.services.api
@@ -34,12 +38,21 @@ class SourceRoutes:
         )
         return await self.sync(request)
 
-    def _plan_flags(self) -> dict[str, str]:
-        """With which a plan on this machine sees the operator's own files and cluster."""
+    def _for_plan(self) -> Json:
+        """Gives all settings and the kubeconfig files, so that a plan on this machine needs none of its own."""
         settings = self.operator.settings
-        flags = {name: getattr(settings, name) for name in ("namespace", "config_map", "kube_config", "kube_context")}
-        if not settings.modules_dir_is_default or settings.modules_dirs[0].exists():
-            flags["modules_dirs"] = ":".join(str(path.absolute()) for path in settings.modules_dirs)
-        if settings.global_hooks_dir.exists():
-            flags["global_hooks_dir"] = str(settings.global_hooks_dir.absolute())
-        return {name: text for name, text in flags.items() if text}
+        merged = self.operator.services.api.credentials.kubeconfig.read()
+        connected = replace(
+            settings,
+            kube_config=_absolute(settings.kube_config),
+            kube_context=merged.current,
+            kube_server=merged.cluster["server"],
+        )
+        return {
+            "settings": json.loads(json.dumps(asdict(connected), default=str)),
+            "kubeconfig": _absolute(os.environ.get("KUBECONFIG") or "~/.kube/config"),
+        }
+
+
+def _absolute(files: str) -> str:
+    return os.pathsep.join(str(Path(name).expanduser().absolute()) for name in files.split(os.pathsep) if name)
