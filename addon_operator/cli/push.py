@@ -59,6 +59,7 @@ async def _missing_dependencies(module: "Module", directory: Path, settings: "Se
     import tempfile
 
     from addon_operator.helm.chart import dependencies
+    from addon_operator.helm.chart.declared import declared
     from addon_operator.helm.chart.files import read_module_chart
     from addon_operator.helm.chart.ignore import Ignore
     from addon_operator.helm.program import Helm
@@ -67,7 +68,7 @@ async def _missing_dependencies(module: "Module", directory: Path, settings: "Se
         return {}
     if not module.chart.is_relative_to(directory):
         raise InvalidInput(module.origin, f"its chart {module.chart} is outside the modules directory")
-    if not dependencies.declared(chart := read_module_chart(module)):
+    if not declared(chart := read_module_chart(module)) and not chart.subcharts:
         return {}
     with tempfile.TemporaryDirectory(prefix="addon-operator-") as scratch:
         # No lasting cache: with one, a range would mean whichever version this machine once fetched.

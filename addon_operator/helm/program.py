@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from addon_operator import logs, processes
+from addon_operator.documents import jsonio
 from addon_operator.errors import OperatorError
 from addon_operator.kube.kubeconfig import Kubeconfig, kubeconfig_variable
 from addon_operator.settings import Settings, user_cache
@@ -144,6 +145,18 @@ class Helm:
         """`timeout` is for each of the chart's tests."""
         flags = [f"--namespace={namespace}", f"--timeout={timeout:.3f}s"]
         await self.run(["test", release, *flags], 2 * timeout + 300, self._may_change)
+
+    async def chart_annotations(self, namespace: str | None, release: str) -> dict[str, str]:
+        """Those of the Chart.yaml in the release's last revision. Empty with no release, or with no cluster."""
+        if not self._kubeconfig:
+            return {}
+        flags = [f"--namespace={namespace or self._settings.namespace}", "--output=json"]
+        try:
+            return jsonio.loads(await self.run(["get", "metadata", release, *flags], 60)).get("annotations") or {}
+        except HelmFailed as error:
+            if "release: not found" not in error.said:
+                raise
+            return {}
 
     async def run(
         self,

@@ -22,9 +22,6 @@ class _Term(NamedTuple):
     pre_release: str | None
 
     def allows(self, version: _Version) -> bool:
-        if self.pre_release is None:
-            # Providers write builds as pre-releases (v1.30.2-eks-1), and those are not earlier than 1.30.2.
-            version = (version[0], _RELEASE)
         lowest = _ordered(self.numbers, self.pre_release)
         is_exact = len(self.numbers) == 3
         is_equal = version == lowest if is_exact else version >= lowest and self._shares(version, len(self.numbers))
@@ -65,23 +62,29 @@ class Constraint:
 
     def allows(self, version: str) -> bool:
         """False, too, if `version` is not a version."""
-        found = re.fullmatch(_VERSION, version.strip())
-        if not found or not found["numbers"].replace(".", "").isdigit():
+        if not (parsed := _parsed(version)):
             return False
-        parsed = _ordered(_numbers(found["numbers"]), found["pre"])
-        return any(all(term.allows(parsed) for term in terms) for terms in self._alternatives)
+        # Providers write builds as pre-releases (v1.30.2-eks-1), and those are not earlier than 1.30.2.
+        released = parsed[0], _RELEASE
+        return any(
+            all(term.allows(parsed if term.pre_release else released) for term in terms) for terms in self._alternatives
+        )
+
+    def highest(self, versions: Iterable[str]) -> str | None:
+        """The highest that fits as a chart's version does for Helm: a pre-release only if the range names one."""
+        candidates = [
+            (parsed, version)
+            for version in versions
+            if (parsed := _parsed(version))
+            for terms in self._alternatives
+            if parsed[1] == _RELEASE or any(term.pre_release for term in terms)
+            if all(term.allows(parsed) for term in terms)
+        ]
+        return max(candidates)[1] if candidates else None
 
     def newest(self, tags: Iterable[str]) -> str | None:
-        """The highest tag in the range that has all three numbers. A pre-release counts only if the range names one."""
-        candidates = []
-        for tag in tags:
-            if (found := re.fullmatch(_VERSION, tag)) and len(numbers := _numbers(found["numbers"])) == 3:
-                version = _ordered(numbers, found["pre"])
-                for terms in self._alternatives:
-                    is_eligible = not found["pre"] or any(term.pre_release for term in terms)
-                    if is_eligible and all(term.allows(version) for term in terms):
-                        candidates.append((version, tag))
-        return max(candidates)[1] if candidates else None
+        """The highest tag in the range that has all three numbers."""
+        return self.highest(filter(is_whole_version, tags))
 
     def _terms(self, part: str) -> tuple[_Term, ...]:
         rest = _RANGE.sub(r">= \1, <= \2", part.strip())
@@ -93,6 +96,19 @@ class Constraint:
             terms.append(_Term(operator, _numbers(found["numbers"]), found["pre"]))
             rest = rest[found.end() :]
         return tuple(terms)
+
+
+def is_whole_version(text: str) -> bool:
+    """Whether it has all three numbers and no operator, so that as a constraint it is no range."""
+    found = re.fullmatch(_VERSION, text)
+    return found is not None and len(_numbers(found["numbers"])) == 3
+
+
+def _parsed(version: str) -> _Version | None:
+    found = re.fullmatch(_VERSION, version.strip())
+    if not found or not found["numbers"].replace(".", "").isdigit():
+        return None
+    return _ordered(_numbers(found["numbers"]), found["pre"])
 
 
 def _numbers(text: str) -> tuple[int, ...]:

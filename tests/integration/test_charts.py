@@ -7,13 +7,14 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from addon_operator.errors import InvalidInput
 from addon_operator.filters.pool import Filters
 from addon_operator.helm.program import Helm, HelmFailed
 from addon_operator.helm.render.inputs import ReleaseKey
 from addon_operator.helm.render.renderer import Renderer
 from addon_operator.modules.catalog import discover
 from addon_operator.settings import Settings
-from tests.harness import crd
+from tests.harness import cli, crd
 
 HEAD = {"apiVersion": "v2", "version": "1.0.0"}
 
@@ -46,6 +47,63 @@ def depend_on_sub(tree, repository):
 async def test_helmignore_does_not_reach_into_a_dependency(renderer, tree):
     depend_on_sub(tree, "file://../../sub")
     assert await rendered(renderer, tree) == {"app", "sub"}
+
+
+SAYS_ITS_VERSION = """\
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: "{{ .Chart.Name }}-{{ .Chart.Version }}-{{ .Values.size }}"}
+"""
+
+
+def write_chart(tree, path, name, version, *dependencies, **values):
+    tree.write(f"{path}/Chart.yaml", HEAD | {"name": name, "version": version, "dependencies": [*dependencies]})
+    tree.write(f"{path}/values.yaml", {"size": 1} | values)
+    return tree.write(f"{path}/templates/main.yaml", SAYS_ITS_VERSION).parents[1]
+
+
+async def pack(renderer, chart, folder):
+    await renderer.helm.run(["package", str(chart), f"--destination={folder}"])
+
+
+async def test_each_alias_gets_the_version_that_fits_and_its_values(renderer, tree):
+    path = tree.module("app")
+    for version in ("0.9.0", "1.0.0", "1.1.0"):
+        await pack(renderer, write_chart(tree, version, "sub", version), path / "charts")
+    write_chart(tree, path / "charts/sub", "sub", "0.8.0")
+    write_chart(tree, "2.0.0", "sub", "2.0.0")
+    wanted = {"a": "2.0.0", "b": "1.x", "c": "1.0.0", "d": "", "e": "2.x"}
+    listed = [{"name": "sub", "alias": a, "version": v, "repository": "file://../../2.0.0"} for a, v in wanted.items()]
+    tree.write(path / "Chart.yaml", HEAD | {"name": "app", "dependencies": listed})
+    tree.write(path / "values.yaml", {alias: {"size": 5} for alias in wanted})
+    assert await rendered(renderer, tree) == {"app", "a-2.0.0-5", "b-1.1.0-5", "c-1.0.0-5", "d-1.1.0-5", "e-2.0.0-5"}
+    done = cli("module", "lint", cwd=tree.root)
+    assert "sub 0.9.0 is not used" in done.stdout and "has the range 1.x" in done.stdout
+
+
+async def test_a_stale_subchart_of_a_subchart_does_not_count(renderer, tree):
+    depend_on_sub(tree, "file://../../sub")
+    inner = {"name": "inner", "alias": "db", "version": "2.0.0", "repository": "file://../inner"}
+    write_chart(tree, "sub", "sub", "1.0.0", inner, db={"size": 5})
+    write_chart(tree, "sub/charts/inner", "inner", "1.0.0")
+    write_chart(tree, "inner", "inner", "2.0.0")
+    assert await rendered(renderer, tree) == {"app", "sub", "sub-1.0.0-1", "db-2.0.0-5"}
+
+
+@pytest.mark.parametrize(
+    ("repository", "cause"),
+    [
+        ("", "it names no repository"),
+        ("file://charts/sub", "its repository has sub 0.9.0"),
+        ("file://../gone", "there is no chart at file://../gone"),
+        ("file://.", "file://. leads back"),
+    ],
+)
+async def test_a_version_that_cannot_be_had_is_an_error(renderer, tree, repository, cause):
+    write_chart(tree, tree.module("app") / "charts/sub", "sub", "0.9.0")
+    depend_on_sub(tree, repository)
+    with pytest.raises(InvalidInput, match=rf"Chart.yaml: dependency sub 1.0.0 .* has 0.9.0 \(sub\), and {cause}"):
+        await rendered(renderer, tree)
 
 
 class PrivateRepository(SimpleHTTPRequestHandler):

@@ -8,12 +8,13 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from addon_operator.authoring.lint.dependencies import lint_dependencies
 from addon_operator.authoring.lint.findings import Finding, findings_of
 from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError, suggestion
 from addon_operator.helm.chart.crd_files import read_crds
-from addon_operator.helm.chart.files import Chart
+from addon_operator.helm.chart.files import Chart, read_module_chart
 from addon_operator.helm.program import HelmFailed
 from addon_operator.helm.render import werf
 from addon_operator.helm.render.inputs import Inputs, ReleaseKey
@@ -47,7 +48,7 @@ async def lint_chart(
     except OperatorError as error:
         waits = isinstance(error, MappingFailed) and _has_hooks(module)
         return findings_of(error, module.path, "warning" if waits else "error")
-    findings = []
+    findings = [*lint_dependencies(read_module_chart(module), is_third_party=module.chart != module.path)]
     try:
         read_crds(module, inputs.chart, inputs.values, settings)
     except OperatorError as error:

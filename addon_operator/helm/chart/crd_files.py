@@ -10,7 +10,7 @@ from addon_operator.documents.jsonio import Json
 from addon_operator.documents.merge import merge
 from addon_operator.documents.paths import find
 from addon_operator.errors import InvalidInput
-from addon_operator.helm.chart.dependencies import declared
+from addon_operator.helm.chart.declared import declared
 from addon_operator.helm.chart.files import Chart, read_folder
 from addon_operator.modules.catalog import Module
 from addon_operator.settings import Settings
@@ -90,9 +90,9 @@ def _in_chart(chart: Chart, values: Json, include_top: bool) -> Iterator[tuple[s
     subcharts = [*filter(has_crds, chart.subcharts)]
     defaults = chart.yaml("values.yaml") if subcharts else {}
     for subchart in subcharts:
-        name = subchart.yaml("Chart.yaml").get("name")
-        for entry in [d for d in declared(chart) if d["name"] == name] or [{}]:
-            key = entry.get("alias") or name
+        named = (dependency for dependency in declared(chart) if dependency.name == subchart.name)
+        for entry in [d.entry for d in named if d.choose(chart.subcharts) in (subchart, None)] or [{}]:
+            key = entry.get("alias") or subchart.name
             merged = merge(merge({key: subchart.yaml("values.yaml")}, defaults), values)
             if _is_switched_on(entry, merged):
                 yield from _in_chart(subchart, merged.get(key) or {}, include_top=True)

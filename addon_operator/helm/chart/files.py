@@ -30,6 +30,15 @@ class Chart:
     source: str
     files: Mapping[str, bytes]
     added_from: Mapping[str, str] = field(default_factory=dict)  # the paths of files that lie outside `source`
+    release: tuple[str | None, str] | None = None  # its module's; with no namespace, it is in the operator's
+
+    @cached_property
+    def name(self) -> str:
+        return str(self.yaml("Chart.yaml").get("name") or "")
+
+    @cached_property
+    def version(self) -> str:
+        return str(self.yaml("Chart.yaml").get("version") or "")
 
     def path_of(self, name: str) -> str:
         return self.added_from.get(name) or f"{self.source}/{name}".rstrip("/")
@@ -80,6 +89,27 @@ class Chart:
     def with_files(self, files: Files) -> "Chart":
         return replace(self, files={**self.files, **files}) if files else self
 
+    def place_of(self, subchart: "Chart") -> str:
+        """The path of one of its `subcharts`, such as `charts/redis-1.0.0.tgz`."""
+        return subchart.source.removeprefix(f"{self.source}/")
+
+    def without(self, *paths: str) -> "Chart":
+        """Without these files and directories."""
+        exact, below = set(paths), tuple(f"{path}/" for path in paths)
+        files = {name: data for name, data in self.files.items() if name not in exact and not name.startswith(below)}
+        return replace(self, files=files) if paths else self
+
+    def with_unpacked(self, stem: str, subchart: "Chart") -> "Chart":
+        """With `subchart` as a directory in `charts/`."""
+        place = self.free_place(stem)
+        return self.with_files({f"{place}/{name}": content for name, content in subchart.files.items()})
+
+    def free_place(self, stem: str, suffix: str = "") -> str:
+        """A path in `charts/` that nothing has yet."""
+        taken = {name.split("/")[1] for name in self.files if name.startswith("charts/")}
+        names = (f"{stem}{f'-{number}' if number else ''}{suffix}" for number in range(len(taken) + 1))
+        return f"charts/{next(name for name in names if name not in taken)}"
+
     def write(self, folder: Path, *, with_crds: bool = True) -> None:
         """Without `.helmignore`: it was applied on reading, and would now reach into the fetched dependencies."""
         names = [name for name in self.files if name != ".helmignore" and (with_crds or not name.startswith("crds/"))]
@@ -106,6 +136,10 @@ def whole_lines(values: bytes) -> bytes:
 
 
 def read_module_chart(module: Module) -> Chart:
+    return replace(_chart_of(module), release=(module.definition.namespace, module.release_name))
+
+
+def _chart_of(module: Module) -> Chart:
     assert module.chart
     if module.chart != module.path:
         chart = read_chart(module.chart)
