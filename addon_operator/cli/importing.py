@@ -19,7 +19,7 @@ def import_release(
 ) -> None:
     """Write a module from a release that helm, helmfile or Flux has made.
 
-    The operator can then adopt the release without touching its objects. Values that reach a Secret are not written.
+    The operator can then adopt the release without touching its objects. No secret is written to a file.
     Nothing in the cluster is changed, and no file is overwritten.
 
     \b

@@ -30,9 +30,10 @@ _ABOUT_THE_SCHEMA = """\
 class ImportedModule:
     name: str
     release: ReleaseKey
-    values: dict[str, Json]  # all that the release was given
+    values: dict[str, Json]  # all that the release was given, and the chart's defaults that are secrets
     chart_path: str
     secrets: Sequence[Steps] = ()
+    has_secret_defaults: bool = False
 
     @property
     def key(self) -> str:
@@ -69,7 +70,11 @@ class ImportedModule:
         }
 
     def schema_that_requires_secrets(self) -> Files:
-        return {"openapi/values.yaml": (_ABOUT_THE_SCHEMA + yamlio.dump(_requiring(self.secret_values))).encode()}
+        return {
+            "openapi/values.yaml": (
+                _ABOUT_THE_SCHEMA + yamlio.dump(_requiring(self.secret_values, self.secrets))
+            ).encode()
+        }
 
     def about_secrets(self, recorded_in: str, settings: Settings) -> str:
         """The command copies them from Helm's record to the operator's Secret, so that they are never shown."""
@@ -79,7 +84,9 @@ class ImportedModule:
             return [f"{flag}={text}" for flag, text in flags.items() if text]
 
         header = f'apiVersion: "v1", kind: "Secret", metadata: {{name: "{settings.config_map}"}}'
-        program = f'{{{header}, data: {{"{self.key}": ({_picking(self.secret_values)} | tojson | @base64)}}}}'
+        program = (
+            f'{{{header}, data: {{"{self.key}": ({_picking(self.secret_values, self.secrets)} | tojson | @base64)}}}}'
+        )
         apply = ["apply", "--server-side", f"--field-manager=import-{self.name}", "-f", "-"]
         commands = [
             [
@@ -92,6 +99,7 @@ class ImportedModule:
                 recorded_in,
                 "-o",
                 "json",
+                *(["--all"] if self.has_secret_defaults else []),
             ],
             ["jq", program],
             ["kubectl", *connection("--context"), "-n", settings.namespace, *apply],
@@ -124,15 +132,19 @@ def _jq_path(path: Sequence[str]) -> str:
     return "".join(f".{key}" if re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", key) else f".{json.dumps(key)}" for key in path)
 
 
-def _picking(values: Json, above: Sequence[str] = ()) -> str:
-    """A jq program that gives these paths of its input."""
-    if not isinstance(values, dict):
+def _picking(values: Json, secrets: Sequence[Steps], above: tuple[str, ...] = ()) -> str:
+    """A jq program that gives the `secrets` of its input."""
+    if above in secrets:
         return _jq_path(above)
-    return "{" + ", ".join(f"{json.dumps(key)}: {_picking(item, (*above, key))}" for key, item in values.items()) + "}"
+    fields = (f"{json.dumps(key)}: {_picking(item, secrets, (*above, key))}" for key, item in values.items())
+    return "{" + ", ".join(fields) + "}"
 
 
-def _requiring(values: Json) -> Json:
-    if not isinstance(values, dict):
-        return {"type": "string" if isinstance(values, str) else "array" if isinstance(values, list) else "number"}
-    properties = {key: _requiring(item) for key, item in values.items()}
-    return {"type": "object", "additionalProperties": True, "x-required-for-helm": [*values], "properties": properties}
+def _requiring(values: Json, secrets: Sequence[Steps], above: Steps = ()) -> Json:
+    any_map = {"type": "object", "additionalProperties": True}
+    if above not in secrets:
+        properties = {key: _requiring(item, secrets, (*above, key)) for key, item in values.items()}
+        return any_map | {"x-required-for-helm": [*values], "properties": properties}
+    if isinstance(values, dict):
+        return any_map
+    return {"type": "string" if isinstance(values, str) else "array" if isinstance(values, list) else "number"}

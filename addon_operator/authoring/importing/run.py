@@ -4,18 +4,21 @@ import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from addon_operator.authoring.create import place_for, write_files, write_module
-from addon_operator.authoring.importing.chart import recorded_files, subcharts_of
+from addon_operator.authoring.importing.chart import recorded_files, subcharts_of, unpacked, without_secret_defaults
+from addon_operator.authoring.importing.chart_files import LeftOut, files_to_leave_out
+from addon_operator.authoring.importing.credentials import Credentials
 from addon_operator.authoring.importing.files import ImportedModule, about_flux
-from addon_operator.authoring.importing.secrets import secret_paths
+from addon_operator.authoring.importing.secrets import secret_paths, with_secret_defaults
 from addon_operator.documents.jsonio import Json, same
 from addon_operator.documents.merge import merge
-from addon_operator.documents.paths import Steps, dotted, leaves
+from addon_operator.documents.paths import dotted, leaves
 from addon_operator.errors import InvalidInput, InvalidInputs, OperatorError, suggestion
 from addon_operator.helm.chart import dependencies
-from addon_operator.helm.chart.files import Files, read_chart
+from addon_operator.helm.chart.files import Chart, Files, read_chart
 from addon_operator.helm.program import HelmFailed
 from addon_operator.helm.release.comparison import Comparison, Renders, compare
 from addon_operator.helm.release.records import Record, Records
@@ -29,6 +32,8 @@ from addon_operator.modules.loading import load_module
 from addon_operator.modules.names import split_folder
 from addon_operator.offline.render import open_renderer
 from addon_operator.settings import Settings, user_cache
+
+_MOST_LISTED = 30
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,8 @@ async def import_release(settings: Settings, request: Request) -> tuple[Path, li
         try:
             files, notes = await source.as_module(split_folder(target.name)[1], request)
         except HelmFailed as error:
-            cause = f"{request.chart or 'the chart in its record'} does not render: {error.said}"
+            said = source.credentials.masked(error.said)
+            cause = f"{request.chart or 'the chart in its record'} does not render: {said}"
             raise OperatorError(f"release {request.release} is not imported, as {cause}") from None
     write_module(target, files)
     return target, notes
@@ -84,21 +90,25 @@ class _Source:
     content: Json
     manifest: Manifest
 
+    @cached_property
+    def credentials(self) -> Credentials:
+        return Credentials.of(self.manifest, self.content.get("config") or {})
+
     async def as_module(self, name: str, request: Request) -> tuple[Files, list[str]]:
         release = ReleaseKey(self.content.get("namespace") or request.release.namespace, request.release.name)
         _refuse_second_module(self.settings, release)
-        chart_path, chart = await self._given_chart(request.chart) if request.chart else self._recorded_chart(())
+        chart = await self._given_chart(request.chart) if request.chart else self._recorded_chart()
+        chart_path = "vendor/" + re.sub(r"[^\w.+-]", "-", f"{chart.name}-{chart.version}")
         module = ImportedModule(name, release, self.content.get("config") or {}, chart_path)
-        inputs, served = await self._inputs(module, chart | module.files()), await self.api.discovery.served()
-
-        async def render(values: dict[str, Json]) -> Manifest:
-            return await self.renderer.render(replace(inputs, values=values), served)
-
-        secrets = await secret_paths(module.values, self.manifest, render, calls_lookup=inputs.calls_lookup)
-        module = replace(module, secrets=secrets)
-        files = (chart if request.chart else self._recorded_chart(secrets)[1]) | module.files()
-        renders = Renders(self.renderer, await self._inputs(module, files), served)
-        comparison, notes = await self._compare(renders), []
+        module, left_out = await self._with_secrets_found(module, chart)
+        notes = _about_files(request, chart_path, left_out)
+        whole = chart.without(*left_out.unneeded)
+        chart = without_secret_defaults(whole, self.credentials, module.secrets)
+        files = _files(module, chart.without(*left_out.needed))
+        renders = Renders(self.renderer, await self._inputs(module, chart), await self.api.discovery.served())
+        if emptied := await self._emptied_for_good(module, whole, chart, renders):
+            notes.append(_about_defaults(request, emptied))
+        comparison = await self._compare(renders)
         differences = [_difference(ref, await renders.first(), self.manifest, release) for ref in comparison.differing]
         if release != request.release:
             notes.append(
@@ -108,7 +118,7 @@ class _Source:
             differences += ["the text that the chart makes up, such as a password"] if comparison.lasting else []
         if differences:
             notes.append(_about_differences(request, differences))
-        if secrets:
+        if module.secrets:
             notes.append(module.about_secrets(request.release.namespace, self.settings))
             if await self._would_make_up(replace(renders.inputs, values=module.public_values)):
                 files |= module.schema_that_requires_secrets()
@@ -118,8 +128,31 @@ class _Source:
             )
         return files, [*notes, *filter(None, [about_flux(self.manifest.objects)])]
 
-    def _recorded_chart(self, secrets: Sequence[Steps]) -> tuple[str, Files]:
-        """Its path in the module, and its files by their paths in the module."""
+    async def _with_secrets_found(self, module: ImportedModule, chart: Chart) -> tuple[ImportedModule, LeftOut]:
+        """The module with the paths of its secrets, and the chart's files that are not to be written."""
+        inputs, served = await self._inputs(module, chart), await self.api.discovery.served()
+
+        async def with_values(values: dict[str, Json]) -> Manifest:
+            return await self.renderer.render(replace(inputs, values=values), served)
+
+        async def with_chart(chart: Chart) -> Manifest:
+            return await self.renderer.render(replace(inputs, chart=chart), served)
+
+        secrets = await secret_paths(module.values, self.credentials, with_values, calls_lookup=inputs.calls_lookup)
+        defaults = self.content["chart"].get("values") or {}
+        values, secrets = with_secret_defaults(module.values, secrets, defaults, self.credentials)
+        module = replace(module, values=values, secrets=secrets, has_secret_defaults=values != module.values)
+        return module, await files_to_leave_out(inputs.chart, self.credentials, with_chart)
+
+    async def _emptied_for_good(self, module: ImportedModule, whole: Chart, chart: Chart, now: Renders) -> list[str]:
+        """The files that have lost secret defaults, if the release needs any of those that its record lacks."""
+        changed = [name for name, content in chart.files.items() if content != whole.files[name]]
+        if not (emptied := sorted(name for name in changed if name.endswith("values.yaml"))):
+            return []
+        before = Renders(self.renderer, await self._inputs(module, whole), await self.api.discovery.served())
+        return emptied if await before.unlike(await now.first()) else []
+
+    def _recorded_chart(self) -> Chart:
         metadata = self.content["chart"]["metadata"]
         if subcharts := subcharts_of(self.content):
             chart = f"{metadata.get('name')} {metadata.get('version')}"
@@ -127,21 +160,22 @@ class _Source:
                 f"Helm's record of release {self.latest.release} lacks the subcharts {', '.join(subcharts)}. "
                 f"Get the chart {chart}, for example with `helm pull`, and name it with --chart"
             )
-        return _vendored(metadata, recorded_files(self.content["chart"], secrets))
+        return Chart(f"the chart of release {self.latest.release}", recorded_files(self.content["chart"]))
 
-    async def _given_chart(self, path: Path) -> tuple[str, Files]:
+    async def _given_chart(self, path: Path) -> Chart:
         """With its dependencies, so that the module needs nothing outside itself."""
         try:
             third_party_chart(Path.cwd(), str(path))
         except ValueError as error:
             raise InvalidInput("--chart", str(error).removesuffix(", relative to the module")) from None
-        chart = await dependencies.complete(read_chart(path), self.renderer.helm, user_cache() / "charts")
-        return _vendored(chart.yaml("Chart.yaml"), {n: data for n, data in chart.files.items() if n != ".helmignore"})
+        given = read_chart(path)
+        whole = await dependencies.complete(given, self.renderer.helm, user_cache() / "charts")
+        return unpacked(whole.with_files({"Chart.yaml": given.files["Chart.yaml"]}))
 
-    async def _inputs(self, module: ImportedModule, files: Files) -> Inputs:
-        """As the operator would have them from these files and its Secret."""
+    async def _inputs(self, module: ImportedModule, chart: Chart) -> Inputs:
+        """As the operator would have them from the module's files and its Secret."""
         folder = Path(tempfile.mkdtemp(dir=self.renderer.helm.scratch), f"0-{module.name}")
-        write_files(folder, files)
+        write_files(folder, _files(module, chart))
         loaded, _ = load_module(folder, replace(self.settings, profiles=()))
         if loaded.problems:
             raise InvalidInputs(list(loaded.problems))
@@ -161,9 +195,42 @@ class _Source:
         return bool(comparison.lasting)
 
 
-def _vendored(metadata: Json, files: Files) -> tuple[str, Files]:
-    path = "vendor/" + re.sub(r"[^\w.+-]", "-", f"{metadata.get('name')}-{metadata.get('version')}")
-    return path, {f"{path}/{name}": content for name, content in files.items()}
+def _files(module: ImportedModule, chart: Chart) -> Files:
+    return {f"{module.chart_path}/{name}": content for name, content in chart.files.items()} | module.files()
+
+
+def _about_files(request: Request, chart_path: str, left_out: LeftOut) -> list[str]:
+    """Raises if the release needs a file that holds a secret, unless the module may differ."""
+    needed = "".join(f"\n  {name}" for name in left_out.needed)
+    if needed and not request.allow_differences:
+        raise OperatorError(
+            f"nothing was written, as release {request.release} needs these files of its chart, which hold secrets:"
+            f"{needed}\nLet the chart take them from values, upgrade the release, and import it again. "
+            "With --allow-differences the module is written without these files"
+        )
+    notes = []
+    if unneeded := left_out.unneeded:
+        more = [f"and {len(unneeded) - _MOST_LISTED} more"] if unneeded[_MOST_LISTED:] else []
+        listed = "".join(f"\n  {name}" for name in (*unneeded[:_MOST_LISTED], *more))
+        notes.append(f"These files of the chart are left out, as the release renders the same without them:{listed}")
+    if needed:
+        notes.append(
+            f"The release needs these files, but they hold secrets, so {chart_path} lacks them:{needed}\n"
+            "Before the operator gets this module, let the chart take them from values, and put those in its Secret. "
+            "Copy a file that has no secret after all."
+        )
+    return notes
+
+
+def _about_defaults(request: Request, emptied: Sequence[str]) -> str:
+    """Raises, unless the module may differ."""
+    fault = f"release {request.release} needs secrets that are only in the chart's {', '.join(emptied)}"
+    if request.allow_differences:
+        return f"The {fault}. They are emptied there, so put them in the operator's Secret before it gets this module."
+    raise OperatorError(
+        f"nothing was written, as {fault}. Give them as values, upgrade the release, and import it again. "
+        "With --allow-differences the module is written without them"
+    )
 
 
 def _refuse_second_module(settings: Settings, release: ReleaseKey) -> None:

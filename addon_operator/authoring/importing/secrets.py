@@ -4,42 +4,37 @@ A chart may encode or hash a value on the way. So values are changed and the cha
 groups of them, until it is clear which ones change a Secret.
 """
 
-import base64
-import re
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 
+from addon_operator.authoring.importing.credentials import SHORTEST_PART, Credentials, as_a_whole, contents_of_secrets
 from addon_operator.documents.jsonio import Json
-from addon_operator.documents.paths import Steps, find, leaves, with_value
-from addon_operator.helm.masking import is_secret
+from addon_operator.documents.merge import merge
+from addon_operator.documents.paths import ABSENT, Steps, find, leaves, with_value
 from addon_operator.helm.program import HelmFailed
 from addon_operator.helm.render.manifests import Manifest
+from addon_operator.values.masking import SHORTEST_SECRET
 from addon_operator.values.sections import texts_in
 
 Render = Callable[[dict[str, Json]], Awaitable[Manifest]]
 
 _MARK = "x7q4z"
-_SHORTEST_EQUAL, _SHORTEST_PART = 4, 8  # shorter texts are found in a Secret by chance
-# A salted hash differs in every render, so no comparison shows what went into it.
-_NAMED_AS_SECRET = re.compile(
-    r"(pass(wd|word|phrase)|token|(secret|api|private|access)[-_]?key|client[-_]?secret)$", re.I
-)
 
 
 async def secret_paths(
-    values: dict[str, Json], recorded: Manifest, render: Render, *, calls_lookup: bool
+    values: dict[str, Json], credentials: Credentials, render: Render, *, calls_lookup: bool
 ) -> list[Steps]:
-    """A list counts as one value, as it does in the layers."""
-    held, candidates = contents_of_secrets(recorded), {path: v for path, v in leaves(values) if any(texts_in(v))}
-    found = {path for path, value in candidates.items() if _is_plainly_secret(path, value, held)}
+    """The given values that reach a Secret or have a credential. A list counts as one value, as in the layers."""
+    held, candidates = credentials.held, {path: v for path, v in leaves(values) if any(texts_in(v))}
+    # A salted hash differs in every render, so no comparison shows what went into it, and only its name tells.
+    found = {path for path, v in candidates.items() if credentials.are_in(path, v) or _has_one_of(held, v)}
     if not held:
-        return sorted(found)
+        return _outermost(found)
     first, second = [contents_of_secrets(await render(values)) for _ in range(2)]
     steady = first & second
 
     def is_part_of_one(path: Steps) -> bool:
         return any(
-            len(text) >= _SHORTEST_PART and text in whole for text in texts_in(candidates[path]) for whole in held
+            len(text) >= SHORTEST_PART and text in whole for text in texts_in(candidates[path]) for whole in held
         )
 
     async def search(paths: Sequence[Steps]) -> None:
@@ -62,25 +57,30 @@ async def secret_paths(
     if rest := [path for path in candidates if path not in found]:
         await search(rest)
     # A chart that looks up its own Secret may prefer what it finds there to a changed value.
-    return sorted(found | {path for path in rest if calls_lookup and is_part_of_one(path)})
+    return _outermost(found | {path for path in rest if calls_lookup and is_part_of_one(path)})
 
 
-def contents_of_secrets(manifest: Manifest) -> set[str]:
-    texts = set()
-    for secret in filter(is_secret, (*manifest.objects, *manifest.hooks)):
-        texts |= {*texts_in(secret.get("stringData"))}
-        for text in texts_in(secret.get("data")):
-            with suppress(ValueError):  # a value that is given in base64 already is no longer that when it is changed
-                texts.add(base64.b64decode(text).decode(errors="replace"))
-            texts.add(text)
-    return texts
+def with_secret_defaults(
+    values: dict[str, Json], secrets: Sequence[Steps], defaults: dict[str, Json], credentials: Credentials
+) -> tuple[dict[str, Json], list[Steps]]:
+    """The given values and their `secrets`, with those of the chart's defaults added that are credentials in force."""
+    merged, found = merge(defaults, values), set(secrets)
+    for path, default in leaves(defaults):
+        if find(values, path) is ABSENT and find(merged, path) == default and credentials.are_in(path, default):
+            found.add(path)
+    for path in (paths := _outermost(found)):
+        values = with_value(values, path, find(merged, path))
+    return values, paths
 
 
-def _is_plainly_secret(path: Steps, value: Json, held: set[str]) -> bool:
-    if isinstance(value, str) and _NAMED_AS_SECRET.search(str(path[-1])):
-        return True
+def _outermost(paths: set[Steps]) -> list[Steps]:
+    whole = {*map(as_a_whole, paths)}
+    return sorted(path for path in whole if not any(path[:length] in whole for length in range(len(path))))
+
+
+def _has_one_of(held: set[str], value: Json) -> bool:
     return any(
-        len(whole) >= _SHORTEST_EQUAL if whole == text else len(whole) >= _SHORTEST_PART and whole in text
+        len(whole) >= SHORTEST_SECRET if whole == text else len(whole) >= SHORTEST_PART and whole in text
         for text in texts_in(value)
         for whole in held
     )
