@@ -74,7 +74,7 @@ class Pauses:
                     if (left := seconds_of(pause.until) - now) <= 0:
                         await self.resume(name, "its time is up")
                     sleep = min(left, sleep or _LONGEST_SLEEP)
-            await wait_and_clear(self._news, sleep)
+            await wait_and_clear(self._news, sleep or _LONGEST_SLEEP)
 
     async def roll_back(self, runner: ModuleRunner, revision: int | None) -> Rollback:
         """Pauses the module and takes its release back. It goes on if whoever asked for it is cut off."""
