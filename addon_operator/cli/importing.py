@@ -34,7 +34,7 @@ def import_release(
     from addon_operator import logs
     from addon_operator.authoring.importing import run as importing
     from addon_operator.authoring.tables import printable
-    from addon_operator.helm.render.inputs import ReleaseKey
+    from addon_operator.chart.inputs import ReleaseKey
     from addon_operator.install.manifests import NAME as USUAL_NAMESPACE
     from addon_operator.modules.names import NAME
 

@@ -136,7 +136,7 @@ def render(
 
     import asyncio
 
-    from addon_operator.helm.program import HelmFailed
+    from addon_operator.chart.helm import HelmFailed
     from addon_operator.offline import values as from_files
     from addon_operator.offline.render import render as render_files
     from addon_operator.values.overrides import Overrides

@@ -58,11 +58,11 @@ async def _missing_dependencies(module: "Module", directory: Path, settings: "Se
     """The files that the chart's `charts/` lacks, by their paths in the modules directory."""
     import tempfile
 
-    from addon_operator.helm.chart import dependencies
-    from addon_operator.helm.chart.declared import declared
-    from addon_operator.helm.chart.files import read_module_chart
-    from addon_operator.helm.chart.ignore import Ignore
-    from addon_operator.helm.program import Helm
+    from addon_operator.chart import dependencies
+    from addon_operator.chart.declared import declared
+    from addon_operator.chart.files import read_module_chart
+    from addon_operator.chart.helm import Helm
+    from addon_operator.chart.ignore import Ignore
 
     if not module.chart:
         return {}

@@ -6,11 +6,11 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from addon_operator.chart.helm import Helm
+from addon_operator.chart.inputs import ReleaseKey
+from addon_operator.chart.manifests import Manifest
+from addon_operator.chart.renderer import Renderer
 from addon_operator.filters.pool import Filters
-from addon_operator.helm.program import Helm
-from addon_operator.helm.render.inputs import ReleaseKey
-from addon_operator.helm.render.manifests import Manifest
-from addon_operator.helm.render.renderer import Renderer
 from addon_operator.kube.kubeconfig import Kubeconfig
 from addon_operator.modules.catalog import Module
 from addon_operator.offline.values import NAMESPACE

@@ -4,15 +4,25 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 
+from addon_operator.chart.crd_files import Shipped, read_crds
+from addon_operator.chart.inputs import Inputs, ReleaseKey
+from addon_operator.chart.manifests import Identity, Manifest, Ref, ref_of
+from addon_operator.chart.renderer import Renderer
 from addon_operator.config.saved import Saved
 from addon_operator.config.store import ALLOW_DISABLING
 from addon_operator.documents.jsonio import Json, same
 from addon_operator.errors import OperatorError
-from addon_operator.helm.chart.crd_files import Shipped, read_crds
-from addon_operator.helm.crd_changes import migration_for, storage_version
-from addon_operator.helm.release.change import Action, ObjectChange
-from addon_operator.helm.release.comparison import Renders
-from addon_operator.helm.release.facts import (
+from addon_operator.modules.catalog import Catalog, Module
+from addon_operator.modules.enabling import EnabledState
+from addon_operator.modules.flags import Memory
+from addon_operator.offline.config_files import ConfigFiles
+from addon_operator.plan.baseline import Draft, Operation, version_of, what_changed
+from addon_operator.plan.checkout import Checkout, Past
+from addon_operator.plan.secrets import Secrets
+from addon_operator.release.change import Action, ObjectChange
+from addon_operator.release.comparison import Renders
+from addon_operator.release.crd_changes import migration_for, storage_version
+from addon_operator.release.facts import (
     CLAIM,
     CRD,
     CREATED_FOR,
@@ -23,20 +33,10 @@ from addon_operator.helm.release.facts import (
     Owner,
     Rules,
 )
-from addon_operator.helm.release.gate import Why, missing_confirmation
-from addon_operator.helm.release.observe import CrdUser
-from addon_operator.helm.release.owner_chains import claim_prefixes
-from addon_operator.helm.release.ownership import gone_modules
-from addon_operator.helm.render.inputs import Inputs, ReleaseKey
-from addon_operator.helm.render.manifests import Identity, Manifest, Ref, ref_of
-from addon_operator.helm.render.renderer import Renderer
-from addon_operator.modules.catalog import Catalog, Module
-from addon_operator.modules.enabling import EnabledState
-from addon_operator.modules.flags import Memory
-from addon_operator.offline.config_files import ConfigFiles
-from addon_operator.plan.baseline import Draft, Operation, version_of, what_changed
-from addon_operator.plan.checkout import Checkout, Past
-from addon_operator.plan.secrets import Secrets
+from addon_operator.release.gate import Why, missing_confirmation
+from addon_operator.release.observe import CrdUser
+from addon_operator.release.owner_chains import claim_prefixes
+from addon_operator.release.ownership import gone_modules
 from addon_operator.settings import Settings
 from addon_operator.values.overrides import Overrides
 

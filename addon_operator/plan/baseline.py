@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from addon_operator.chart.crd_files import Shipped
+from addon_operator.chart.inputs import Inputs
+from addon_operator.chart.manifests import Manifest
 from addon_operator.documents.jsonio import Json
 from addon_operator.documents.paths import differing, dotted
-from addon_operator.helm.chart.crd_files import Shipped
-from addon_operator.helm.release.change import ObjectChange
-from addon_operator.helm.release.facts import ObjectFacts, Rules
-from addon_operator.helm.release.gate import Why
-from addon_operator.helm.release.observe import CrdUser
-from addon_operator.helm.render.inputs import Inputs
-from addon_operator.helm.render.manifests import Manifest
 from addon_operator.modules.catalog import Module
 from addon_operator.plan.checkout import Checkout
 from addon_operator.plan.report import ModuleAction
+from addon_operator.release.change import ObjectChange
+from addon_operator.release.facts import ObjectFacts, Rules
+from addon_operator.release.gate import Why
+from addon_operator.release.observe import CrdUser
 
 
 class Operation(NamedTuple):

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from addon_operator.chart.inputs import Inputs, ReleaseKey
+from addon_operator.chart.renderer import Renderer
 from addon_operator.config.saved import Saved
 from addon_operator.errors import InvalidInput, OperatorError
-from addon_operator.helm.render.inputs import Inputs, ReleaseKey
-from addon_operator.helm.render.renderer import Renderer
 from addon_operator.hooks import fingerprint
 from addon_operator.modules.catalog import Catalog, Module
 from addon_operator.modules.enabling import (

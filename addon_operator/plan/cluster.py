@@ -6,31 +6,14 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
+from addon_operator.chart import werf
+from addon_operator.chart.crd_files import Shipped
+from addon_operator.chart.inputs import Inputs, ReleaseKey
+from addon_operator.chart.manifests import Identity, Ref, annotations_of, ref_of
 from addon_operator.config.saved import Saved
 from addon_operator.config.store import ALLOW_DISABLING, ConfigObjects, Store
 from addon_operator.documents.jsonio import Json, same
 from addon_operator.errors import OperatorError
-from addon_operator.helm import drift
-from addon_operator.helm.chart.crd_files import Shipped
-from addon_operator.helm.crd_changes import CREATED_BY, applied, migration_for
-from addon_operator.helm.crd_migration import has_objects
-from addon_operator.helm.release.attempt import Request
-from addon_operator.helm.release.change import Action, ObjectChange, change_of
-from addon_operator.helm.release.comparison import Renders, with_lasting
-from addon_operator.helm.release.decision import Need, is_frozen
-from addon_operator.helm.release.dry_run import foresee
-from addon_operator.helm.release.facts import ObjectFacts
-from addon_operator.helm.release.gate import Why, missing_confirmation
-from addon_operator.helm.release.live import among, find_resource, for_each, get_live, resource_of
-from addon_operator.helm.release.observe import CrdUser, Observer, OtherModules, Recorded
-from addon_operator.helm.release.ownership import assign, gone_modules
-from addon_operator.helm.release.reconcile import examine
-from addon_operator.helm.release.records import CONFIRM_DISABLING, MAINTENANCE
-from addon_operator.helm.release.releases import Releases
-from addon_operator.helm.release.state import Release
-from addon_operator.helm.render import werf
-from addon_operator.helm.render.inputs import Inputs, ReleaseKey
-from addon_operator.helm.render.manifests import Identity, Ref, annotations_of, ref_of
 from addon_operator.kube.api import ApiError, Query
 from addon_operator.kube.discovery import CRDS
 from addon_operator.kube.mirror import key_of
@@ -40,6 +23,23 @@ from addon_operator.offline.config_files import ConfigFiles
 from addon_operator.plan.baseline import Draft, Operation, version_of, what_changed
 from addon_operator.plan.checkout import Checkout, Past
 from addon_operator.plan.secrets import Secrets
+from addon_operator.release import drift
+from addon_operator.release.attempt import Request
+from addon_operator.release.change import Action, ObjectChange, change_of
+from addon_operator.release.comparison import Renders, with_lasting
+from addon_operator.release.crd_changes import CREATED_BY, applied, migration_for
+from addon_operator.release.crd_migration import has_objects
+from addon_operator.release.decision import Need, is_frozen
+from addon_operator.release.dry_run import foresee
+from addon_operator.release.facts import ObjectFacts
+from addon_operator.release.gate import Why, missing_confirmation
+from addon_operator.release.live import among, find_resource, for_each, get_live, resource_of
+from addon_operator.release.observe import CrdUser, Observer, OtherModules, Recorded
+from addon_operator.release.ownership import assign, gone_modules
+from addon_operator.release.reconcile import examine
+from addon_operator.release.records import CONFIRM_DISABLING, MAINTENANCE
+from addon_operator.release.releases import Releases
+from addon_operator.release.state import Release
 from addon_operator.runtime.inventory import moved_pauses
 from addon_operator.settings import Settings
 from addon_operator.values.config_layers import resolve

@@ -4,9 +4,9 @@ import difflib
 
 from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json, same
-from addon_operator.helm.masking import masked
-from addon_operator.helm.release.change import Action, ObjectChange
 from addon_operator.plan.report import PlannedObject
+from addon_operator.release.change import Action, ObjectChange
+from addon_operator.release.masking import masked
 from addon_operator.values.masking import Masker
 
 _ROLLING = {("apps", kind) for kind in ("Deployment", "StatefulSet", "DaemonSet")}

@@ -5,22 +5,22 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from addon_operator.chart.crd_files import Shipped, has_crds, read_crds
+from addon_operator.chart.helm import HelmFailed
+from addon_operator.chart.inputs import Inputs, ReleaseKey
+from addon_operator.chart.manifests import Identity, hook_events, ref_of
+from addon_operator.chart.patching import PatchFailed
+from addon_operator.chart.renderer import MappingFailed, Renderer
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError, describe, suggestion
-from addon_operator.helm.chart.crd_files import Shipped, has_crds, read_crds
-from addon_operator.helm.program import HelmFailed
-from addon_operator.helm.release.change import Action, ObjectChange, change_of
-from addon_operator.helm.release.facts import ObjectFacts, Owner
-from addon_operator.helm.render.inputs import Inputs, ReleaseKey
-from addon_operator.helm.render.manifests import Identity, hook_events, ref_of
-from addon_operator.helm.render.patching import PatchFailed
-from addon_operator.helm.render.renderer import MappingFailed, Renderer
 from addon_operator.modules.catalog import Module
 from addon_operator.modules.enabling import EnabledState
 from addon_operator.plan.baseline import Baseline, Draft
 from addon_operator.plan.objects import planned
 from addon_operator.plan.report import Plan, PlannedModule
 from addon_operator.plan.secrets import Secrets
+from addon_operator.release.change import Action, ObjectChange, change_of
+from addon_operator.release.facts import ObjectFacts, Owner
 from addon_operator.values.overrides import Overrides
 
 _AT_ONCE = 16

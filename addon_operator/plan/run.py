@@ -9,14 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from addon_operator import logs
+from addon_operator.chart.helm import Helm
+from addon_operator.chart.renderer import Renderer
 from addon_operator.config.saved import SavedStates
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInput, OperatorError, describe
 from addon_operator.filters.pool import Filters
-from addon_operator.helm.program import Helm
-from addon_operator.helm.release.records import Records
-from addon_operator.helm.release.releases import Releases
-from addon_operator.helm.render.renderer import Renderer
 from addon_operator.kube.api import ApiError, Connection, connect
 from addon_operator.kube.kubeconfig import Kubeconfig
 from addon_operator.modules.catalog import Catalog, discover, no_modules
@@ -30,6 +28,8 @@ from addon_operator.plan.planner import Planner
 from addon_operator.plan.report import Plan
 from addon_operator.plan.secrets import Secrets
 from addon_operator.plan.sources import WithSources
+from addon_operator.release.records import Records
+from addon_operator.release.releases import Releases
 from addon_operator.settings import OPTIONS, Settings, read_settings, user_cache
 from addon_operator.values.keys import GLOBAL
 from addon_operator.values.overrides import Overrides

@@ -7,8 +7,8 @@ from itertools import count
 
 from addon_operator.documents.jsonio import Json, same
 from addon_operator.documents.paths import leaves
-from addon_operator.helm.masking import is_secret
 from addon_operator.modules.catalog import Module
+from addon_operator.release.masking import is_secret
 from addon_operator.values.keys import GLOBAL
 from addon_operator.values.masking import Masker
 from addon_operator.values.sections import Section

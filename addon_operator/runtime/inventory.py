@@ -5,14 +5,14 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
 from addon_operator import logs
+from addon_operator.chart.inputs import ReleaseKey
 from addon_operator.config.saved import Pause, Saved
-from addon_operator.helm.release.ownership import Assignment, assign, gone_modules
-from addon_operator.helm.release.records import MAINTENANCE, TAKEN_OVER, Record, Records
-from addon_operator.helm.release.state import Release
-from addon_operator.helm.render.inputs import ReleaseKey
 from addon_operator.kube.mirror import Key, Mirror
 from addon_operator.kube.watches import Watches
 from addon_operator.modules.catalog import Catalog, Module
+from addon_operator.release.ownership import Assignment, assign, gone_modules
+from addon_operator.release.records import MAINTENANCE, TAKEN_OVER, Record, Records
+from addon_operator.release.state import Release
 from addon_operator.runtime.saving import Saver
 
 log = logs.logger("releases")

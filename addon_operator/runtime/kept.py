@@ -4,16 +4,16 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from addon_operator import logs
+from addon_operator.chart.manifests import Identity, Ref, labels_of
 from addon_operator.documents.jsonio import Json
-from addon_operator.helm.release.change import ObjectChange
-from addon_operator.helm.release.facts import KEPT_FROM
-from addon_operator.helm.release.live import find_resource
-from addon_operator.helm.release.owner_chains import prefix_of
-from addon_operator.helm.release.shields import Shields
-from addon_operator.helm.render.manifests import Identity, Ref, labels_of
 from addon_operator.kube.api import Query
 from addon_operator.kube.mirror import Mirror
 from addon_operator.kube.watches import Watches
+from addon_operator.release.change import ObjectChange
+from addon_operator.release.facts import KEPT_FROM
+from addon_operator.release.live import find_resource
+from addon_operator.release.owner_chains import prefix_of
+from addon_operator.release.shields import Shields
 from addon_operator.runtime.saving import Saver
 from addon_operator.runtime.telemetry.events import Events
 

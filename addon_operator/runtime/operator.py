@@ -7,10 +7,10 @@ from functools import partial
 from addon_operator import logs
 from addon_operator.config.saved import SavedStates, settings_to_save
 from addon_operator.errors import OperatorError
-from addon_operator.helm.release.observe import OtherModules
 from addon_operator.kube.api import ApiError
 from addon_operator.kube.transport import retry_forever
 from addon_operator.modules.directories import Directories
+from addon_operator.release.observe import OtherModules
 from addon_operator.runtime.autoheal.healer import AutoHeal
 from addon_operator.runtime.autoheal.watches import ObjectWatches
 from addon_operator.runtime.background import Changes, together

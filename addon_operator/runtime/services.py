@@ -5,18 +5,18 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from addon_operator import logs
+from addon_operator.chart.helm import Gate, Helm
+from addon_operator.chart.renderer import Renderer
 from addon_operator.filters.pool import Filters
-from addon_operator.helm.crds import Crds
-from addon_operator.helm.program import Gate, Helm
-from addon_operator.helm.release.records import Records
-from addon_operator.helm.release.releases import Releases
-from addon_operator.helm.render.renderer import Renderer
 from addon_operator.hooks.execution import Executor
 from addon_operator.hooks.loading import Loader
 from addon_operator.hooks.monitors import Sources
 from addon_operator.hooks.outputs.metrics import HookMetrics
 from addon_operator.kube.api import Api
 from addon_operator.kube.watches import Watches
+from addon_operator.release.crds import Crds
+from addon_operator.release.records import Records
+from addon_operator.release.releases import Releases
 from addon_operator.runtime.background import Background
 from addon_operator.runtime.telemetry.metrics import Metrics
 from addon_operator.runtime.telemetry.timeline import Timeline

@@ -6,18 +6,18 @@ import json
 from contextlib import nullcontext
 from dataclasses import replace
 
-from addon_operator.helm.program import Helm
-from addon_operator.helm.release import reconcile
-from addon_operator.helm.release.attempt import Request
-from addon_operator.helm.release.gate import Why
-from addon_operator.helm.release.observe import OtherModules
-from addon_operator.helm.release.records import Records
-from addon_operator.helm.release.releases import Releases
-from addon_operator.helm.release.state import Release
-from addon_operator.helm.release.uninstall import remove_crds, uninstall
-from addon_operator.helm.render.inputs import ReleaseKey
-from addon_operator.helm.render.renderer import Renderer
+from addon_operator.chart.helm import Helm
+from addon_operator.chart.inputs import ReleaseKey
+from addon_operator.chart.renderer import Renderer
 from addon_operator.modules.catalog import discover
+from addon_operator.release import reconcile
+from addon_operator.release.attempt import Request
+from addon_operator.release.gate import Why
+from addon_operator.release.observe import OtherModules
+from addon_operator.release.records import Records
+from addon_operator.release.releases import Releases
+from addon_operator.release.state import Release
+from addon_operator.release.uninstall import remove_crds, uninstall
 from addon_operator.settings import Settings
 from tests.harness.objects import Objects, documents
 

@@ -7,11 +7,11 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from addon_operator.chart.helm import Helm, HelmFailed
+from addon_operator.chart.inputs import ReleaseKey
+from addon_operator.chart.renderer import Renderer
 from addon_operator.errors import InvalidInput
 from addon_operator.filters.pool import Filters
-from addon_operator.helm.program import Helm, HelmFailed
-from addon_operator.helm.render.inputs import ReleaseKey
-from addon_operator.helm.render.renderer import Renderer
 from addon_operator.modules.catalog import discover
 from addon_operator.settings import Settings
 from tests.harness import cli, crd

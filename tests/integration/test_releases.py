@@ -10,18 +10,18 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from addon_operator.chart.crd_files import Shipped
+from addon_operator.chart.helm import HelmFailed
+from addon_operator.chart.inputs import ReleaseKey
 from addon_operator.errors import InvalidInput, OperatorError
-from addon_operator.helm.chart.crd_files import Shipped
-from addon_operator.helm.crds import Crds
-from addon_operator.helm.diff import diff
-from addon_operator.helm.program import HelmFailed
-from addon_operator.helm.release import maintenance, reconcile, records
-from addon_operator.helm.release.attempt import Request
-from addon_operator.helm.release.records import MAINTENANCE
-from addon_operator.helm.release.rollback import RolledBack
-from addon_operator.helm.release.wait import NotReady
-from addon_operator.helm.release.writer import Refused
-from addon_operator.helm.render.inputs import ReleaseKey
+from addon_operator.release import maintenance, reconcile, records
+from addon_operator.release.attempt import Request
+from addon_operator.release.crds import Crds
+from addon_operator.release.diff import diff
+from addon_operator.release.records import MAINTENANCE
+from addon_operator.release.rollback import RolledBack
+from addon_operator.release.wait import NotReady
+from addon_operator.release.writer import Refused
 from tests.harness import crd, until
 
 DEPLOYMENT = """\

@@ -2,11 +2,11 @@
 
 import pytest
 
-from addon_operator.helm.release import reconcile
-from addon_operator.helm.release.attempt import Request
-from addon_operator.helm.release.decision import chosen_target
-from addon_operator.helm.release.rollback import roll_back_by_hand
-from addon_operator.helm.release.wait import Superseded
+from addon_operator.release import reconcile
+from addon_operator.release.attempt import Request
+from addon_operator.release.decision import chosen_target
+from addon_operator.release.rollback import roll_back_by_hand
+from addon_operator.release.wait import Superseded
 from tests.harness.objects import claim, deployment, job, when
 
 

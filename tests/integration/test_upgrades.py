@@ -4,18 +4,18 @@ import asyncio
 
 import pytest
 
-from addon_operator.helm.program import HelmFailed
-from addon_operator.helm.release import reconcile
-from addon_operator.helm.release.attempt import Request
-from addon_operator.helm.release.change import Action, change_of
-from addon_operator.helm.release.comparison import Renders
-from addon_operator.helm.release.decision import Need
-from addon_operator.helm.release.dry_run import foresee
-from addon_operator.helm.release.gate import Why
-from addon_operator.helm.release.observe import Recorded
-from addon_operator.helm.release.wait import Superseded
-from addon_operator.helm.release.writer import Refused
+from addon_operator.chart.helm import HelmFailed
 from addon_operator.kube.api import Connection, connect
+from addon_operator.release import reconcile
+from addon_operator.release.attempt import Request
+from addon_operator.release.change import Action, change_of
+from addon_operator.release.comparison import Renders
+from addon_operator.release.decision import Need
+from addon_operator.release.dry_run import foresee
+from addon_operator.release.gate import Why
+from addon_operator.release.observe import Recorded
+from addon_operator.release.wait import Superseded
+from addon_operator.release.writer import Refused
 from tests.harness import until
 from tests.harness.objects import claim, config_map, deployment, having, helm_hook, job, manifest, when
 

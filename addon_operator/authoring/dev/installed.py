@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
-from addon_operator.helm.release.records import OWNER_NAMESPACE, Records
 from addon_operator.kube.api import Connection, connect
 from addon_operator.kube.leases import lease_name
+from addon_operator.release.records import OWNER_NAMESPACE, Records
 from addon_operator.runtime.leadership import DEV, LEASES, holder_of
 from addon_operator.settings import Settings
 

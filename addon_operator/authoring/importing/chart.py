@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from addon_operator.authoring.importing.credentials import Credentials, as_a_whole, without_logins
+from addon_operator.chart.files import Chart, Files
 from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json
 from addon_operator.documents.paths import ABSENT, Steps, find, leaves, with_value
 from addon_operator.errors import OperatorError
-from addon_operator.helm.chart.files import Chart, Files
 
 METADATA = ("Chart.yaml", "Chart.lock", "requirements.yaml", "requirements.lock")
 # The metadata lists the dependencies that were switched on. These files would bring back the others.

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from addon_operator.authoring.importing.chart import METADATA
 from addon_operator.authoring.importing.credentials import SHORTEST_PART, Credentials, contents_of_secrets
+from addon_operator.chart.files import Chart
+from addon_operator.chart.helm import HelmFailed
+from addon_operator.chart.manifests import Manifest
+from addon_operator.chart.random_text import differing
 from addon_operator.documents.jsonio import Json
-from addon_operator.helm.chart.files import Chart
-from addon_operator.helm.program import HelmFailed
-from addon_operator.helm.render.manifests import Manifest
-from addon_operator.helm.render.random_text import differing
 
 Render = Callable[[Chart], Awaitable[Manifest]]
 

@@ -6,13 +6,13 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from addon_operator.chart.files import Files
+from addon_operator.chart.inputs import ReleaseKey
+from addon_operator.chart.manifests import labels_of
 from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json
 from addon_operator.documents.paths import ABSENT, Steps, dotted, find, with_value
 from addon_operator.errors import InvalidInput
-from addon_operator.helm.chart.files import Files
-from addon_operator.helm.render.inputs import ReleaseKey
-from addon_operator.helm.render.manifests import labels_of
 from addon_operator.modules.names import RESERVED_KEYS, check_name, values_key
 from addon_operator.settings import Settings
 from addon_operator.values.keys import ENABLED

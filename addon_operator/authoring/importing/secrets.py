@@ -7,11 +7,11 @@ groups of them, until it is clear which ones change a Secret.
 from collections.abc import Awaitable, Callable, Sequence
 
 from addon_operator.authoring.importing.credentials import SHORTEST_PART, Credentials, as_a_whole, contents_of_secrets
+from addon_operator.chart.helm import HelmFailed
+from addon_operator.chart.manifests import Manifest
 from addon_operator.documents.jsonio import Json
 from addon_operator.documents.merge import merge
 from addon_operator.documents.paths import ABSENT, Steps, find, leaves, with_value
-from addon_operator.helm.program import HelmFailed
-from addon_operator.helm.render.manifests import Manifest
 from addon_operator.values.masking import SHORTEST_SECRET
 from addon_operator.values.sections import texts_in
 

@@ -10,16 +10,16 @@ from dataclasses import replace
 
 from addon_operator.authoring.lint.dependencies import lint_dependencies
 from addon_operator.authoring.lint.findings import Finding, findings_of
+from addon_operator.chart import werf
+from addon_operator.chart.crd_files import read_crds
+from addon_operator.chart.files import Chart, read_module_chart
+from addon_operator.chart.helm import HelmFailed
+from addon_operator.chart.inputs import Inputs, ReleaseKey
+from addon_operator.chart.patching import PatchFailed
+from addon_operator.chart.renderer import Encrypted, MappingFailed, Renderer
 from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError, suggestion
-from addon_operator.helm.chart.crd_files import read_crds
-from addon_operator.helm.chart.files import Chart, read_module_chart
-from addon_operator.helm.program import HelmFailed
-from addon_operator.helm.render import werf
-from addon_operator.helm.render.inputs import Inputs, ReleaseKey
-from addon_operator.helm.render.patching import PatchFailed
-from addon_operator.helm.render.renderer import Encrypted, MappingFailed, Renderer
 from addon_operator.hooks.discovery import find_hook_files
 from addon_operator.modules.catalog import Module
 from addon_operator.offline import values as offline

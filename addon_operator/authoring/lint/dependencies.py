@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from addon_operator.authoring.lint.findings import Finding
-from addon_operator.helm.chart.declared import declared, left_over
-from addon_operator.helm.chart.files import Chart
+from addon_operator.chart.declared import declared, left_over
+from addon_operator.chart.files import Chart
 
 
 def lint_dependencies(chart: Chart, *, is_third_party: bool) -> Iterator[Finding]:

@@ -14,9 +14,9 @@ from addon_operator.authoring.lint.findings import Finding, Severity, findings_o
 from addon_operator.authoring.lint.health import lint_health_checks
 from addon_operator.authoring.lint.hooks import lint_hooks, lint_script
 from addon_operator.authoring.lint.values import lint_public, lint_static_values
+from addon_operator.chart.crd_files import read_crds
+from addon_operator.chart.renderer import Renderer
 from addon_operator.errors import InvalidInput, OperatorError
-from addon_operator.helm.chart.crd_files import read_crds
-from addon_operator.helm.render.renderer import Renderer
 from addon_operator.modules.catalog import Catalog, Module, discover, no_modules
 from addon_operator.modules.loading import load_module
 from addon_operator.modules.profiles import check_profiles, known_profiles

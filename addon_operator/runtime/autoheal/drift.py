@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from addon_operator import logs
+from addon_operator.chart.manifests import Ref
 from addon_operator.documents.jsonio import Json, same
-from addon_operator.helm.drift import Difference, content, correct, correction, differences
-from addon_operator.helm.render.manifests import Ref
 from addon_operator.kube.api import Api, ApiError, Resource
+from addon_operator.release.drift import Difference, content, correct, correction, differences
 from addon_operator.runtime.converge.steps import ModuleState
 from addon_operator.runtime.telemetry.metrics import Metrics
 

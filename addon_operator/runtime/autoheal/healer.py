@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from addon_operator import logs
-from addon_operator.helm.release.records import Record, Records
-from addon_operator.helm.release.state import Release, Revision
-from addon_operator.helm.render.manifests import Ref, labels_of, ref_of
+from addon_operator.chart.manifests import Ref, labels_of, ref_of
 from addon_operator.kube.api import Api, ApiError
 from addon_operator.kube.mirror import Key, Mirror
 from addon_operator.kube.watches import POLL_SECONDS
 from addon_operator.modules.catalog import Module
+from addon_operator.release.records import Record, Records
+from addon_operator.release.state import Release, Revision
 from addon_operator.runtime.autoheal.drift import Drift, Suspect
 from addon_operator.runtime.autoheal.watches import ObjectWatches, Subscription, WatchedObject, by_query, places_of
 from addon_operator.runtime.background import Background, wait_and_clear

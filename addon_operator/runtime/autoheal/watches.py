@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from addon_operator.chart.manifests import Ref
 from addon_operator.documents.jsonio import Json
-from addon_operator.helm.release.state import Revision
-from addon_operator.helm.render.manifests import Ref
 from addon_operator.kube.api import Api, Query, Resource, UnknownKind
 from addon_operator.kube.mirror import Key, Mirror
 from addon_operator.kube.watches import Watches
+from addon_operator.release.state import Revision
 
 Alert = Callable[[], None]
 

@@ -5,18 +5,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from addon_operator.chart.inputs import ReleaseKey
+from addon_operator.chart.manifests import Ref
 from addon_operator.documents.jsonio import Json
-from addon_operator.helm.release.clues import selector_of
-from addon_operator.helm.release.live import for_each
-from addon_operator.helm.release.records import Record, Records
-from addon_operator.helm.release.state import Release, Revision
-from addon_operator.helm.render.inputs import ReleaseKey
-from addon_operator.helm.render.manifests import Ref
 from addon_operator.kube.api import Api, ApiError
 from addon_operator.kube.health import HEALTHY, WORKLOADS, Health, State, has_been_rolled_out, has_rules, worst_first
 from addon_operator.kube.health_checks import check_for, health_under
 from addon_operator.kube.pods import trouble_of
 from addon_operator.kube.watches import POLL_SECONDS
+from addon_operator.release.diagnosis import selector_of
+from addon_operator.release.live import for_each
+from addon_operator.release.records import Record, Records
+from addon_operator.release.state import Release, Revision
 from addon_operator.runtime.autoheal.watches import ObjectWatches, Subscription, WatchedObject, by_query, places_of
 from addon_operator.runtime.background import Background, wait_and_clear
 from addon_operator.runtime.converge.steps import ModuleState

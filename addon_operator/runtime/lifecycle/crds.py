@@ -7,17 +7,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from addon_operator import logs
+from addon_operator.chart.crd_files import Shipped, crd_files, has_crds, parse_crds
+from addon_operator.chart.inputs import Inputs
+from addon_operator.chart.manifests import ref_of
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInput, OperatorError, describe
-from addon_operator.helm.chart.crd_files import Shipped, crd_files, has_crds, parse_crds
-from addon_operator.helm.crds import Crds
-from addon_operator.helm.release.facts import CRD
-from addon_operator.helm.release.observe import PausedOwners
-from addon_operator.helm.release.releases import Releases
-from addon_operator.helm.render.inputs import Inputs
-from addon_operator.helm.render.manifests import ref_of
 from addon_operator.hooks.config.bindings import Kubernetes
 from addon_operator.modules.catalog import Module
+from addon_operator.release.crds import Crds
+from addon_operator.release.facts import CRD
+from addon_operator.release.observe import PausedOwners
+from addon_operator.release.releases import Releases
 from addon_operator.runtime.kept import KeptObjects
 from addon_operator.runtime.telemetry.timeline import Timeline
 from addon_operator.settings import Settings

@@ -7,16 +7,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from addon_operator import logs
+from addon_operator.chart.inputs import Inputs
 from addon_operator.config.saved import SavedRevision
 from addon_operator.documents.jsonio import Json, dumps
 from addon_operator.documents.paths import Steps, dotted
-from addon_operator.helm.release.change import Action, Change
-from addon_operator.helm.release.gate import Why
-from addon_operator.helm.release.live import for_each
-from addon_operator.helm.release.progress import NewRevision
-from addon_operator.helm.release.records import DIGEST, Record, Records
-from addon_operator.helm.release.state import Release
-from addon_operator.helm.render.inputs import Inputs
+from addon_operator.release.change import Action, Change
+from addon_operator.release.gate import Why
+from addon_operator.release.live import for_each
+from addon_operator.release.progress import NewRevision
+from addon_operator.release.records import DIGEST, Record, Records
+from addon_operator.release.state import Release
 from addon_operator.runtime.saving import Saver
 from addon_operator.runtime.telemetry.causes import Cause
 from addon_operator.runtime.telemetry.events import Events

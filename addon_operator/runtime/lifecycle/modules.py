@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import cast
 
+from addon_operator.chart.manifests import Identity, Ref
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
-from addon_operator.helm.release.facts import CRD
-from addon_operator.helm.release.live import among
-from addon_operator.helm.render.manifests import Identity, Ref
 from addon_operator.modules.enabling import EnabledState
+from addon_operator.release.facts import CRD
+from addon_operator.release.live import among
 from addon_operator.runtime.converge.steps import Modules
 from addon_operator.runtime.dispatch.hook_set import HookSet
 from addon_operator.runtime.inventory import Inventory

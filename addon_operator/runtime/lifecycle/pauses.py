@@ -6,10 +6,10 @@ from datetime import datetime
 from typing import NamedTuple
 
 from addon_operator import logs
+from addon_operator.chart.manifests import Ref
 from addon_operator.config.saved import Pause
 from addon_operator.errors import OperatorError
-from addon_operator.helm.release.decision import chosen_target
-from addon_operator.helm.render.manifests import Ref
+from addon_operator.release.decision import chosen_target
 from addon_operator.runtime.background import wait_and_clear
 from addon_operator.runtime.converge.loop import Converger
 from addon_operator.runtime.lifecycle.module import ModuleRunner

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 
-from addon_operator.helm.release.change import ObjectChange
-from addon_operator.helm.release.progress import NewRevision
-from addon_operator.helm.release.records import Record
+from addon_operator.release.change import ObjectChange
+from addon_operator.release.progress import NewRevision
+from addon_operator.release.records import Record
 from addon_operator.runtime.kept import KeptObjects
 from addon_operator.runtime.lifecycle.history import History
 from addon_operator.runtime.telemetry.causes import STARTUP, Cause

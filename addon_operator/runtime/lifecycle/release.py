@@ -5,25 +5,25 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from addon_operator.chart.inputs import Inputs
+from addon_operator.chart.manifests import Identity, Ref
 from addon_operator.errors import OperatorError
-from addon_operator.helm.release import maintenance
-from addon_operator.helm.release.attempt import Request
-from addon_operator.helm.release.change import Action
-from addon_operator.helm.release.comparison import Renders
-from addon_operator.helm.release.decision import Need, is_frozen
-from addon_operator.helm.release.gate import Why
-from addon_operator.helm.release.live import located
-from addon_operator.helm.release.observe import OtherModules
-from addon_operator.helm.release.reconcile import apply, examine
-from addon_operator.helm.release.records import Record
-from addon_operator.helm.release.releases import Releases
-from addon_operator.helm.release.rollback import roll_back_by_hand
-from addon_operator.helm.release.state import Release, Revision
-from addon_operator.helm.release.uninstall import uninstall
-from addon_operator.helm.release.wait import Superseded
-from addon_operator.helm.release.writer import Refused, Writer
-from addon_operator.helm.render.inputs import Inputs
-from addon_operator.helm.render.manifests import Identity, Ref
+from addon_operator.release import maintenance
+from addon_operator.release.attempt import Request
+from addon_operator.release.change import Action
+from addon_operator.release.comparison import Renders
+from addon_operator.release.decision import Need, is_frozen
+from addon_operator.release.gate import Why
+from addon_operator.release.live import located
+from addon_operator.release.observe import OtherModules
+from addon_operator.release.reconcile import apply, examine
+from addon_operator.release.records import Record
+from addon_operator.release.releases import Releases
+from addon_operator.release.rollback import roll_back_by_hand
+from addon_operator.release.state import Release, Revision
+from addon_operator.release.uninstall import uninstall
+from addon_operator.release.wait import Superseded
+from addon_operator.release.writer import Refused, Writer
 from addon_operator.runtime.autoheal.healer import Healer
 from addon_operator.runtime.converge.lanes import Abandoned
 from addon_operator.runtime.converge.steps import ModuleState

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from addon_operator import logs
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInput
-from addon_operator.helm.release.gate import Why
-from addon_operator.helm.release.uninstall import remove_crds
 from addon_operator.hooks.fingerprint import HOOKS, HOOKS_INPUT
 from addon_operator.hooks.outputs.metrics import HookMetrics
 from addon_operator.modules.flags import Memory
+from addon_operator.release.gate import Why
+from addon_operator.release.uninstall import remove_crds
 from addon_operator.runtime.converge.driver import ConvergeRequests
 from addon_operator.runtime.converge.lanes import Abandoned
 from addon_operator.runtime.converge.steps import ModuleState

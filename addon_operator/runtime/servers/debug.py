@@ -10,13 +10,13 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from addon_operator import logs
+from addon_operator.chart.helm import HelmFailed
+from addon_operator.chart.manifests import edited
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInputs, OperatorError, describe
-from addon_operator.helm.diff import diff
-from addon_operator.helm.masking import masked
-from addon_operator.helm.program import HelmFailed
-from addon_operator.helm.render.manifests import edited
 from addon_operator.hooks.config.bindings import MAIN_QUEUE
+from addon_operator.release.diff import diff
+from addon_operator.release.masking import masked
 from addon_operator.runtime.lifecycle.module import ModuleRunner
 from addon_operator.runtime.operator import Operator
 from addon_operator.runtime.servers import parameters, queue_dumps

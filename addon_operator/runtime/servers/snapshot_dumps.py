@@ -4,8 +4,8 @@ import asyncio
 
 from addon_operator.documents import jsonio
 from addon_operator.documents.jsonio import Json
-from addon_operator.helm.masking import masked_item
 from addon_operator.hooks.snapshots import Snapshot
+from addon_operator.release.masking import masked_item
 from addon_operator.runtime.dispatch.hook_set import HookSet
 from addon_operator.values.masking import Masker
 

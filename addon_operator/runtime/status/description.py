@@ -3,14 +3,14 @@
 from contextlib import suppress
 
 from addon_operator import logs
+from addon_operator.chart.manifests import Ref
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
-from addon_operator.helm.release.clues import clues_about, last_seen, warnings_in
-from addon_operator.helm.release.helm_hooks import unfinished_hook
-from addon_operator.helm.release.live import for_each, get_live
-from addon_operator.helm.release.records import Record
-from addon_operator.helm.render.manifests import Ref
 from addon_operator.modules.flags import title
+from addon_operator.release.diagnosis import diagnose, last_seen, warnings_in
+from addon_operator.release.helm_hooks import unfinished_hook
+from addon_operator.release.live import for_each, get_live
+from addon_operator.release.records import Record
 from addon_operator.runtime.lifecycle.module import ModuleRunner
 from addon_operator.runtime.operator import Operator
 from addon_operator.runtime.status.phases import module_status
@@ -65,7 +65,7 @@ async def _objects(operator: Operator, runner: ModuleRunner, latest: Record) -> 
         (ref, health, message), clues = item, []
         with suppress(OperatorError):
             if live := await get_live(records.api, ref):
-                found = await clues_about(records.api, live, latest.created)
+                found = await diagnose(records.api, live, latest.created)
                 clues = [*(line for line in found.said[:_MOST_EVENTS] if line not in message), *found.output[:1]]
         return {"health": health, "message": logs.masked(message), "clues": [*map(logs.masked, clues)]}
 

@@ -1,9 +1,9 @@
 """Puts the state of the operator and of each module into users' words."""
 
 from addon_operator import logs
-from addon_operator.helm.release.decision import listed
 from addon_operator.kube.health import HEALTHY
 from addon_operator.modules.enabling import EnabledState
+from addon_operator.release.decision import listed
 from addon_operator.runtime.converge.steps import (
     Modules,
     ModuleState,

@@ -3,9 +3,9 @@ import pytest
 from addon_operator.authoring.importing.chart import recorded_files
 from addon_operator.authoring.importing.credentials import Credentials
 from addon_operator.authoring.importing.secrets import secret_paths, with_secret_defaults
+from addon_operator.chart.helm import HelmFailed
+from addon_operator.chart.manifests import Manifest
 from addon_operator.errors import OperatorError
-from addon_operator.helm.program import HelmFailed
-from addon_operator.helm.render.manifests import Manifest
 
 
 def secret(**texts):

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from addon_operator.authoring import toolchain
+from addon_operator.chart.helm import find_helm
 from addon_operator.errors import OperatorError
-from addon_operator.helm.program import find_helm
 from tests.harness import free_port
 
 JQ = tuple(package for package in toolchain.KUBERNETES if package.startswith("jq"))

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
+from addon_operator.chart.files import read_module_chart
 from addon_operator.errors import InvalidInput
-from addon_operator.helm.chart.files import read_module_chart
 from addon_operator.modules.enabling import Candidate, before_script
 from addon_operator.modules.flags import Memory
 from addon_operator.settings import EXTENDERS, read_settings

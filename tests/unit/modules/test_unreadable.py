@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from addon_operator.chart.crd_files import read_crds
+from addon_operator.chart.files import read_module_chart
 from addon_operator.errors import OperatorError, describe
-from addon_operator.helm.chart.crd_files import read_crds
-from addon_operator.helm.chart.files import read_module_chart
 from addon_operator.modules.catalog import discover
 from addon_operator.settings import Settings
 from tests.harness import Tree

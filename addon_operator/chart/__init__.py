@@ -1,0 +1,1 @@
+"""Charts: their files, their dependencies, and what Helm renders from them. Nothing here writes to a cluster."""

@@ -1,0 +1,192 @@
+"""Gives a chart exactly the subcharts that its Chart.yaml asks for. Each is fetched once.
+
+Helm itself renders a subchart whose version does not fit, but without its alias, and so without its values.
+"""
+
+import asyncio
+import hashlib
+import ipaddress
+import os
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from addon_operator.chart.declared import Dependency, declared, left_over, with_versions
+from addon_operator.chart.files import Chart, read_chart
+from addon_operator.chart.helm import Helm, HelmFailed
+from addon_operator.documents import jsonio, yamlio
+from addon_operator.errors import InvalidInput
+from addon_operator.modules.charts import unpack
+
+FETCH_SECONDS = 60
+# Stored in users' clusters, as an annotation of the Chart.yaml in a release's record. Helm stores no subcharts there.
+FETCHED = "addon-operator.io/fetched-versions"  # for ranges, as words of the form NAME@VERSION
+
+
+async def complete(chart: Chart, helm: Helm, cache: Path) -> Chart:
+    """The chart with one subchart that fits for each dependency, at any depth, and with none that is stale.
+
+    A range that has to be fetched keeps the version that the chart's release has, for as long as that fits.
+    """
+    fetcher = _Fetcher(helm, cache, chart.release)
+    whole = await _complete(chart, fetcher, ())
+    if not fetcher.for_ranges:
+        return whole
+    metadata = whole.yaml("Chart.yaml")
+    if not isinstance(annotations := metadata.get("annotations") or {}, dict):
+        raise InvalidInput(f"{chart.source}/Chart.yaml", "annotations must be a map")
+    metadata["annotations"] = annotations | {FETCHED: " ".join(sorted(fetcher.for_ranges))}
+    return whole.with_files({"Chart.yaml": yamlio.dump(metadata).encode()})
+
+
+async def _complete(chart: Chart, fetcher: "_Fetcher", above: tuple[str, ...]) -> Chart:
+    """`above` has the real paths of the charts that lead to this one."""
+    if not declared(chart) and not any(name.startswith("charts/") for name in chart.files):
+        return chart
+    present = await asyncio.to_thread(lambda: chart.subcharts)
+    is_published = bool(above) and ".tgz/" in f"{chart.source}/"
+    above, whole = (*above, os.path.realpath(chart.source)), chart
+    added: list[Chart] = []
+    chosen: list[tuple[Dependency, Chart]] = []
+    for dependency in declared(chart):
+        if is_published and all(subchart.name != dependency.name for subchart in present):
+            continue  # its authors packed it without this one, and Helm takes it so
+        if not (subchart := dependency.choose(present)):
+            if dependency.is_remote:
+                archive = await fetcher.archive(dependency, present)
+                subchart = await _opened(archive, f"{chart.source}/charts/{dependency.name}.tgz")
+            else:
+                archive, subchart = None, await asyncio.to_thread(_read_local, dependency, chart, above)
+            if not replace(dependency, locked=None).choose([subchart]):
+                raise dependency.error(f"its repository has {subchart.name} {subchart.version}", present)
+            if all((other.name, other.version) != (subchart.name, subchart.version) for other in added):
+                completed = await _complete(subchart, fetcher, above)
+                if archive and completed is subchart:
+                    whole = whole.with_files({whole.free_place(f"{subchart.name}-{len(added)}", ".tgz"): archive})
+                else:
+                    whole = whole.with_unpacked(subchart.name, completed)
+                added.append(subchart)
+        chosen.append((dependency, subchart))
+
+    # What was added for one alias stands in for a subchart of the same version that another alias chose.
+    replaced = {(subchart.name, subchart.version) for subchart in added}
+    stale = [*left_over(chart), *(subchart for subchart in present if (subchart.name, subchart.version) in replaced)]
+    for subchart in present:
+        place = chart.place_of(subchart)
+        if subchart in stale:
+            whole = whole.without(place)
+        elif (completed := await _complete(subchart, fetcher, above)) is not subchart:
+            whole = whole.without(place).with_unpacked(Path(place).name.removesuffix(".tgz"), completed)
+    return with_versions(whole, [(dependency, subchart.version) for dependency, subchart in chosen])
+
+
+async def _opened(archive: bytes, source: str) -> Chart:
+    return Chart(source, await asyncio.to_thread(unpack, archive, source))
+
+
+def _read_local(dependency: Dependency, chart: Chart, above: tuple[str, ...]) -> Chart:
+    if not dependency.repository:
+        raise dependency.error("it names no repository", chart.subcharts)
+    path = Path(os.path.realpath(Path(chart.source, dependency.repository.removeprefix("file://"))))
+    if str(path) in above:
+        raise dependency.error(f"{dependency.repository} leads back to a chart that depends on it", chart.subcharts)
+    if not path.is_file() and not (path / "Chart.yaml").is_file():
+        raise dependency.error(f"there is no chart at {dependency.repository}", chart.subcharts)
+    return read_chart(path)
+
+
+@dataclass
+class _Fetcher:
+    """Fetches the dependencies of one chart."""
+
+    helm: Helm
+    cache: Path
+    release: tuple[str | None, str] | None
+    for_ranges: set[str] = field(default_factory=set)  # the words of FETCHED
+    _released: list[str] | None = None  # and those in the release's record
+
+    async def archive(self, dependency: Dependency, present: list[Chart]) -> bytes:
+        url = await self._url(dependency, present)
+        if not dependency.floats:
+            return await self._pull(dependency, url, dependency.locked or dependency.version)
+        archive = await self._pull(dependency, url, await self._released_version(dependency) or dependency.version)
+        version = (await _opened(archive, f"{url}/{dependency.name}")).version
+        self.for_ranges.add(f"{dependency.name}@{version}")
+        if not (kept := self._kept(url, dependency.name, version)).exists():  # the next run asks for this version
+            with tempfile.TemporaryDirectory(dir=self.cache) as folder:
+                Path(folder, kept.name).write_bytes(archive)
+                Path(folder, kept.name).rename(kept)
+        return archive
+
+    async def _released_version(self, dependency: Dependency) -> str | None:
+        if self._released is None:
+            annotations = await self.helm.chart_annotations(*self.release) if self.release else {}
+            self._released = annotations.get(FETCHED, "").split()
+        words = (word.rpartition("@") for word in self._released)
+        return dependency.highest([version for name, _, version in words if name == dependency.name])
+
+    async def _url(self, dependency: Dependency, present: list[Chart]) -> str:
+        url = dependency.repository
+        if url.startswith(("@", "alias:")):
+            alias = url.removeprefix("@").removeprefix("alias:")
+            if not (url := (await _saved_repositories(self.helm)).get(alias, "")):
+                raise dependency.error(f"`helm repo list` has no {alias!r}", present)
+        address = urlsplit(url)
+        if address.scheme not in ("oci", "https") and not (address.scheme == "http" and _is_loopback(address.hostname)):
+            raise dependency.error("its repository is not https:// or oci://", present)
+        return url
+
+    def _kept(self, url: str, name: str, version: str) -> Path:
+        return self.cache / f"{name}-{hashlib.sha256(f'{url} {version}'.encode()).hexdigest()[:16]}.tgz"
+
+    async def _pull(self, dependency: Dependency, url: str, version: str) -> bytes:
+        name = dependency.name
+        if (kept := self._kept(url, name, version)).exists():
+            return kept.read_bytes()
+        self.cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self.cache) as folder:
+            try:
+                where = await _locate(self.helm, url, name, f"{folder}/indexes")
+                await self.helm.run(["pull", *where, f"--version={version}", f"--destination={folder}"], FETCH_SECONDS)
+            except HelmFailed as error:
+                raise HelmFailed(f"{dependency.source}: cannot fetch dependency {name} {version}: {error}") from None
+            next(path for path in Path(folder).iterdir() if path.is_file()).rename(kept)
+        return kept.read_bytes()
+
+
+async def _locate(helm: Helm, repository: str, name: str, indexes: str) -> list[str]:
+    """The arguments of `helm pull`. It finds a registry's login itself, but a repository's only by the saved name."""
+    address, url = urlsplit(repository), repository.rstrip("/")
+    if address.scheme == "oci":
+        return [f"{url}/{name}", *(["--plain-http"] if _is_loopback(address.hostname) else [])]
+    for alias, saved in (await _saved_repositories(helm)).items():
+        if saved.rstrip("/") == url:
+            await _update_index(helm, alias, indexes)
+            return [f"{alias}/{name}", f"--repository-cache={indexes}"]
+    return [name, f"--repo={repository}"]
+
+
+async def _update_index(helm: Helm, alias: str, indexes: str) -> None:
+    """The cause of a failure is on helm's standard output, and Helm 3 may then still exit with 0."""
+    try:
+        said = await helm.run(["repo", "update", alias, f"--repository-cache={indexes}"], FETCH_SECONDS)
+    except HelmFailed as error:
+        raise HelmFailed(f"{error} {error.stdout}".strip()) from None
+    if not Path(indexes, f"{alias}-index.yaml").exists():
+        raise HelmFailed(f"helm repo update: {said.strip()}")
+
+
+async def _saved_repositories(helm: Helm) -> dict[str, str]:
+    """The URLs of `helm repo add`, by name."""
+    with suppress(HelmFailed, ValueError):  # having none is an error to some versions of Helm
+        listed = jsonio.loads(await helm.run(["repo", "list", "--output=json"], FETCH_SECONDS))
+        return {entry["name"]: entry["url"] for entry in listed or ()}
+    return {}
+
+
+def _is_loopback(host: str | None) -> bool:
+    with suppress(ValueError):
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    return False

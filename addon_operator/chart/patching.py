@@ -1,0 +1,155 @@
+"""Applies a module's `release.patches` to what Helm has rendered. Helm's hooks are never patched."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from addon_operator.chart import strategic_merge
+from addon_operator.chart.helm4_newlines import mender
+from addon_operator.chart.inputs import Inputs
+from addon_operator.chart.manifests import (
+    HELM_4_FILENAME,
+    Manifest,
+    annotations_of,
+    flatten,
+    is_hook,
+    ref_of,
+    source_comment,
+)
+from addon_operator.documents import yamlio
+from addon_operator.documents.jsonio import Json, kind_of, same
+from addon_operator.documents.paths import with_value
+from addon_operator.errors import InvalidInput, suggestion
+from addon_operator.filters.pool import FilterError, Filters
+from addon_operator.modules.release_patches import ReleasePatch, names_of
+from addon_operator.values.patches import apply_patch
+
+_QUOTED_VALUE = re.compile(r"""(?<=string|object| array) \(["\[{].{0,30}?(?:["\]}]|\.\.\.)\)""")
+
+Documents = list[tuple[str, Json]]  # each with its text
+
+
+class PatchFailed(InvalidInput):
+    """A patch is well formed, but does not fit what the chart renders with these values."""
+
+
+def objects_to_patch(parsed: Documents, model: Manifest | None) -> list[Json]:
+    """Helm 4's newlines are repaired first, so that a patch meets the same text in a render and in an upgrade."""
+    objects = [object for _, document in parsed for object in _objects_of(document)]
+    return [*map(mender(model), objects)] if model else objects
+
+
+def with_objects(parsed: Documents, objects: list[Json]) -> str:
+    """The manifest with these in the places of its own objects. None stands for one that is dropped."""
+    texts, rest = [], iter(objects)
+    for written, document in parsed:
+        old = _objects_of(document)
+        if same(new := [next(rest) for _ in old], old):
+            texts.append(written.removesuffix("\n") + "\n")
+            continue
+        for object in filter(None, new):
+            if filename := annotations_of(document).get(HELM_4_FILENAME):
+                object = with_value(object, ("metadata", "annotations", HELM_4_FILENAME), filename)
+            texts.append(source_comment(written) + yamlio.dump(object))
+    return "".join(f"---\n{text}" for text in texts)
+
+
+def _objects_of(document: Json) -> list[Json]:
+    return [] if is_hook(document) else flatten(document)
+
+
+@dataclass(frozen=True)
+class Patcher:
+    inputs: Inputs
+    filters: Filters
+    scratch: Path
+
+    async def apply(self, objects: list[Json]) -> list[Json]:
+        """Each patch in turn, on the results of those before it. An object that is dropped becomes None."""
+        objects, namespace = list(objects), self.inputs.release.namespace
+        for number, patch in enumerate(self.inputs.module.definition.patches):
+            await self._check(number, patch)
+            by_kind: dict[tuple[str, str], list[int]] = {}
+            for at, object in enumerate(objects):
+                if object and patch.target.matches(object, namespace):
+                    by_kind.setdefault(ref_of(object, "")[:2], []).append(at)
+            if not by_kind and not patch.optional:
+                raise PatchFailed(patch.source, f"release.patches[{number}]: {_no_match(patch, objects)}", patch.line)
+            for places in by_kind.values():
+                for at, object in zip(
+                    places, await self._changed(number, patch, [objects[at] for at in places]), strict=True
+                ):
+                    objects[at] = object
+        return objects
+
+    async def _check(self, number: int, patch: ReleasePatch) -> None:
+        """Even if it matches nothing today."""
+        try:
+            if isinstance(patch.change, str):
+                await self.filters.check(_program(patch.change))
+        except FilterError as error:
+            said = re.sub(r"\(line (\d+)", lambda found: f"(line {int(found[1]) - 1}", str(error))
+            raise InvalidInput(patch.source, f"release.patches[{number}]: {said}", patch.line) from None
+
+    async def _changed(self, number: int, patch: ReleasePatch, objects: list[Json]) -> list[Json]:
+        """They are of one kind, so one run of kubectl serves them all."""
+        change, results = patch.change, list[Json]()
+        if isinstance(change, dict):
+            if change.get("$patch") == "delete":
+                return [None] * len(objects)
+            with _blaming(number, patch, objects[0]):
+                results = await strategic_merge.merged(objects, change, self.scratch)
+        for at, object in enumerate(objects):
+            with _blaming(number, patch, object):
+                if isinstance(change, list):
+                    results.append(apply_patch(object, change, "patch", negative_indexes=True))
+                elif isinstance(change, str):
+                    results.append(await self.filters.apply_one(_program(change), [self.inputs.hook_values, object]))
+                _check_result(results[at])
+        return results
+
+
+def _program(written: str) -> str:
+    return f". as [$values] | .[1] |\n{written}"
+
+
+@contextmanager
+def _blaming(number: int, patch: ReleasePatch, object: Json) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, FilterError, InvalidInput) as error:
+        # jq quotes the start of a value that it fails on, and no masker knows a secret by its start.
+        cause = error.problem if isinstance(error, InvalidInput) else _QUOTED_VALUE.sub("", str(error))
+        raise PatchFailed(
+            patch.source, f"release.patches[{number}]: {ref_of(object, '').title}: {cause}", patch.line
+        ) from None
+
+
+def _check_result(object: Json) -> None:
+    match object:
+        case {"apiVersion": str(), "kind": str(), "metadata": {"name": str()} as metadata}:
+            for part in ("labels", "annotations"):
+                entries = metadata.get(part) or {}
+                if not isinstance(entries, dict) or not all(isinstance(v, str | None) for v in entries.values()):
+                    raise ValueError(
+                        f"the result's metadata.{part} must be a map of strings; quote numbers and booleans"
+                    )
+            if is_hook(object):
+                raise ValueError("a patch cannot make an object one of Helm's hooks")
+        case dict():
+            raise ValueError("the result needs apiVersion, kind and metadata.name, as strings")
+        case _:
+            raise ValueError(f"the result must be one object, but is {kind_of(object)}")
+
+
+def _no_match(patch: ReleasePatch, objects: list[Json]) -> str:
+    rendered, wanted = [names_of(object) for object in objects if object], patch.target.names
+    of_kind = [names for names in rendered if "kind" not in wanted or names.get("kind") == wanted["kind"]]
+    hint = ""
+    if "kind" in wanted and not of_kind:
+        hint = suggestion(wanted["kind"], [names.get("kind", "") for names in rendered])
+    elif "kind" in wanted:
+        hint = f"; of that kind there is {', '.join(names.get('name', '') for names in of_kind[:5])}"
+    return f"the target {patch.target} is not optional, and matches no object outside Helm's hooks and crds/{hint}"

@@ -1,1 +1,0 @@
-"""A module's chart, read into memory with its dependencies and its CRD files."""

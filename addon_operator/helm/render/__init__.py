@@ -1,1 +1,0 @@
-"""From a chart and values to objects. Nothing here changes a cluster."""

@@ -1,0 +1,124 @@
+"""What a release needs, and why. Plain functions of its records."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+from addon_operator.chart.manifests import Ref
+from addon_operator.errors import OperatorError
+from addon_operator.release.records import DIGEST, REJECTED, RENDERED, UNPROVEN, Record
+
+
+class Need(Enum):
+    NOTHING = auto()
+    COMPARE = auto()  # render the chart, and ask again
+    RELABEL = auto()  # other inputs give the same objects, so only note them
+    INSTALL = auto()
+    UPGRADE = auto()
+    STAY_ROLLED_BACK = auto()
+    REFUSE = auto()
+
+
+class Decision(NamedTuple):
+    need: Need
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Situation:
+    history: Sequence[Record]  # oldest first
+    digest: str
+    foreign: bool = False  # neither we nor the Go operator made the release
+    adopt: bool = False
+    forced: bool = False
+    calls_lookup: bool = False
+    absent: Sequence[Ref] = ()
+    differing: Sequence[Ref] | None = None  # between the last revision and a render; None before one
+
+
+def decide(seen: Situation) -> Decision:
+    latest = seen.history[-1] if seen.history else None
+    if latest is None or latest.status == "uninstalled":
+        return Decision(Need.INSTALL, "it has no release")
+    if seen.foreign and not seen.adopt and (refusal := _against_adopting(seen, latest)):
+        return refusal
+    if latest.status != "deployed":
+        # As an install, so that the chart's pre-install and post-install hooks run.
+        need = Need.UPGRADE if unfinished_revisions(seen.history)[0] else Need.INSTALL
+        return Decision(need, f"revision {latest.revision} is {latest.status}")
+    if seen.forced:
+        return Decision(Need.UPGRADE, "it was asked for")
+    if latest.note(REJECTED) == seen.digest:
+        return Decision(Need.STAY_ROLLED_BACK)
+    if latest.note(DIGEST) == seen.digest and not seen.calls_lookup and not seen.absent:
+        return Decision(Need.NOTHING)
+    if seen.differing is None:
+        return Decision(Need.COMPARE)
+    if seen.differing:
+        return Decision(Need.UPGRADE, f"the chart renders {listed(seen.differing)} differently")
+    return Decision(Need.UPGRADE, f"{listed(seen.absent)} is absent") if seen.absent else Decision(Need.RELABEL)
+
+
+def is_frozen(history: Sequence[Record], *, paused: bool, was_installed: bool) -> bool:
+    """Asked first, as it takes no inputs. A paused module that has never had a release is installed once."""
+    return paused and (was_installed or bool(_whole(history)))
+
+
+def _against_adopting(seen: Situation, latest: Record) -> Decision | None:
+    if latest.status == "deployed" and seen.differing is None:
+        return Decision(Need.COMPARE)
+    if latest.status == "deployed" and not seen.differing:
+        return None
+    why = f"it differs in {listed(seen.differing)}" if seen.differing else f"it is {latest.status}"
+    way_on = "to replace its objects and values with the module's, set release.adopt: true in module.yaml"
+    return Decision(Need.REFUSE, f"release {latest.release} was made by someone else, and {why}; {way_on}")
+
+
+def listed(refs: Sequence[Ref], most: int = 5) -> str:
+    more = f" and {len(refs) - most} more" if len(refs) > most else ""
+    return ", ".join(ref.title for ref in refs[:most]) + more
+
+
+def _whole(history: Sequence[Record]) -> list[Record]:
+    """The revisions that were applied in full. A rollback that fails marks the failed one before it as superseded."""
+    deployed = max((r.revision for r in history if r.status == "deployed"), default=float("inf"))
+    return [r for r in history if r.status in ("deployed", "superseded") and r.revision <= deployed]
+
+
+def unfinished_revisions(history: Sequence[Record]) -> tuple[Record | None, list[Record]]:
+    """The last revision that was applied in full, and those after it, which may have been applied in part."""
+    uninstalled = max((r.revision for r in history if r.status == "uninstalled"), default=0)
+    since = [record for record in history if record.revision > uninstalled]
+    whole = next(reversed(_whole(since)), None)
+    return whole, [record for record in since if not whole or record.revision > whole.revision]
+
+
+def earlier_tries(history: Sequence[Record], digest: str) -> list[Record]:
+    """The failed revisions of these inputs. One try stands for all, so that they push out no revision that worked."""
+    return [r for r in unfinished_revisions(history)[1] if r.status == "failed" and r.note(DIGEST) == digest]
+
+
+def rollback_target(history: Sequence[Record]) -> Record | None:
+    """The last revision before the newest that worked."""
+    good = [r for r in _whole(history) if r is not history[-1] and not r.note(UNPROVEN)]
+    return good[-1] if good else None
+
+
+def chosen_target(history: Sequence[Record], asked: int | None) -> Record:
+    """For a rollback by hand. By default it passes over the revisions that hold the same as the present one."""
+    present, whole = history[-1], _whole(history)
+    if asked is None:
+        rendered = present.status == "deployed" and present.note(RENDERED)
+        others = [record for record in history[:-1] if record.note(RENDERED) != rendered or not rendered]
+        if target := rollback_target([*others, present]):
+            return target
+        raise OperatorError(f"release {present.release} has no earlier revision that differs and has worked")
+    if not (target := next((record for record in history if record.revision == asked), None)):
+        known = ", ".join(str(record.revision) for record in history)
+        raise OperatorError(f"release {present.release} has no revision {asked}; it has {known}")
+    if target not in whole:
+        raise OperatorError(f"revision {asked} of release {present.release} was never applied in full")
+    if target is present:
+        raise OperatorError(f"release {present.release} is at revision {asked} already")
+    return target

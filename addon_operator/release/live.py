@@ -1,0 +1,77 @@
+"""The live objects behind the names in a manifest."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
+
+from addon_operator.chart.manifests import Identity, Ref
+from addon_operator.documents.jsonio import Json
+from addon_operator.kube.api import Api, ApiError, Resource
+from addon_operator.kube.discovery import Served
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_AT_ONCE = 8
+
+
+def resource_of(served: Served, ref: Ref) -> Resource | None:
+    """An object whose version is no longer served is still there in another."""
+    exact = served.find(ref.kind, ref.api_version)
+    return exact or next((r for r in served.resources if (r.group, r.kind) == (ref.group, ref.kind)), None)
+
+
+def located(served: Served, ref: Ref) -> Ref:
+    """Without the namespace that a chart may give to an object whose kind has none."""
+    resource = resource_of(served, ref)
+    return ref._replace(namespace="") if resource and not resource.namespaced else ref
+
+
+def among(refs: Iterable[Ref], listed: Iterable[Ref]) -> set[Identity]:
+    """Those of the `located` objects that a manifest lists, which may give a namespace to a kind that has none."""
+    identities = {form.identity for ref in listed for form in (ref, ref._replace(namespace=""))}
+    return {ref.identity for ref in refs} & identities
+
+
+async def find_resource(api: Api, ref: Ref) -> Resource | None:
+    return resource_of(await api.discovery.served(), ref) or resource_of(await api.discovery.refresh(), ref)
+
+
+async def is_removed(api: Api, ref: Ref) -> bool:
+    """Whether the cluster surely has no such kind in this version. Discovery also omits an API that is down."""
+    try:
+        listing = await api.single_attempt().request("GET", f"/{'apis' if ref.group else 'api'}/{ref.api_version}")
+    except ApiError as error:
+        return error.status == 404
+    return all(resource["kind"] != ref.kind for resource in listing.get("resources") or ())
+
+
+async def get_live(api: Api, ref: Ref) -> Json:
+    resource = await find_resource(api, ref)
+    return await api.get(resource, ref.namespace, ref.name) if resource and ref.name else None
+
+
+async def patch_metadata(api: Api, ref: Ref, metadata: Json) -> None:
+    """An object that is gone needs none."""
+    try:
+        if resource := await find_resource(api, ref):
+            await api.patch(resource, ref.namespace, ref.name, {"metadata": metadata})
+    except ApiError as error:
+        if error.status != 404:
+            raise
+
+
+async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[R]]) -> list[R]:
+    """A few at a time. The first failure stops the others."""
+    slots = asyncio.Semaphore(_AT_ONCE)
+
+    async def one(item: T) -> R:
+        async with slots:
+            return await work(item)
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(one(item)) for item in items]
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+    return [task.result() for task in tasks]
