@@ -8,6 +8,11 @@ from os import PathLike
 class OperatorError(Exception):
     """Something went wrong that the message explains in full."""
 
+    @property
+    def is_outage(self) -> bool:
+        """Whether the API server was away, so that the failure says nothing about what was asked of it."""
+        return False
+
 
 class InvalidInput(OperatorError):
     """A file, a setting or a hook's output is wrong. Trying again does not help until it changes."""

@@ -54,24 +54,15 @@ class Slots:
         self._free, self._busy_seconds = asyncio.Semaphore(count), busy_seconds
 
     @asynccontextmanager
-    async def take(self, seems_busy: Callable[[], bool] = lambda: False) -> AsyncIterator[None]:
-        """One that seems busy counts up to six times as long, or a slow machine would let ever more in."""
+    async def take(self) -> AsyncIterator[None]:
         await self._free.acquire()
-        loop, held = asyncio.get_running_loop(), [self._free]
-        timer: asyncio.TimerHandle
+        held = [self._free]
 
         def release() -> None:
             if held:
                 held.pop().release()
 
-        def look(left: int) -> None:
-            nonlocal timer
-            if left and seems_busy():
-                timer = loop.call_later(self._busy_seconds, look, left - 1)
-            else:
-                release()
-
-        timer = loop.call_later(self._busy_seconds, look, 5)
+        timer = asyncio.get_running_loop().call_later(self._busy_seconds, release)
         try:
             yield
         finally:

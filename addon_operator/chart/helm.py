@@ -1,10 +1,10 @@
-"""The helm program: finding it, and running it with the operator's connection."""
+"""The helm program: finding it, and running it with the operator's connection. It never writes to a cluster."""
 
 import asyncio
 import os
 import re
 import shutil
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,13 +18,10 @@ OLDEST = (3, 17)
 _OUTPUT_LIMIT = 256 * 2**20
 _ERROR_SHOWN = 4_000
 _MEMORY_EACH, _MEMORY_RESERVED = 150 * 2**20, 200 * 2**20
-_BUSY_SECONDS = 10
 _OUTAGE = re.compile(
     r'\b(Get|Put|Post|Patch|Delete) "https?://|cluster unreachable|etcdserver: (request timed out|leader|no leader)'
     r"|an error on the server|the server (is currently unable|was unable to return|has received too many)"
 )
-
-Gate = Callable[[], Awaitable[None]]
 
 log = logs.logger("helm")
 
@@ -36,8 +33,7 @@ class HelmFailed(OperatorError):
 
     @property
     def is_outage(self) -> bool:
-        """The API server was away, so the failure says nothing about the chart. A webhook may be the chart's own."""
-        return bool(_OUTAGE.search(self.said)) and "webhook" not in self.said
+        return bool(_OUTAGE.search(self.said))
 
 
 def find_helm() -> Path:
@@ -60,7 +56,7 @@ def concurrency(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     quota = numbers("cpu.max") or numbers("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
     if quota and quota[0] > 0:
         cpus = min(cpus, quota[0] / quota[1])
-    limits = [round(cpus * 2) + 1, 16]  # helm waits for the API server about half of its time
+    limits = [round(cpus), 16]
     limits += [
         (m - _MEMORY_RESERVED) // _MEMORY_EACH for m in numbers("memory.max") or numbers("memory/memory.limit_in_bytes")
     ]
@@ -73,13 +69,11 @@ class Helm:
         settings: Settings,
         scratch: os.PathLike[str],
         kubeconfig: Kubeconfig | None = None,
-        may_change: Gate | None = None,
     ) -> None:
-        """Without a kubeconfig it only works on files. Each change of a release waits for `may_change`."""
+        """Without a kubeconfig it only works on files."""
         self.path, self._scratch = find_helm(), scratch
-        self.history_max = settings.helm_history_max
-        self._settings, self._kubeconfig, self._may_change = settings, kubeconfig, may_change
-        self._slots = processes.Slots(settings.helm_concurrency or concurrency(), _BUSY_SECONDS)
+        self._settings, self._kubeconfig = settings, kubeconfig
+        self._slots = asyncio.Semaphore(settings.helm_concurrency or concurrency())
         self._major: asyncio.Future[int] | None = None
         # Helm's own variables for the connection could point it at another cluster than ours.
         inherited = {
@@ -99,13 +93,9 @@ class Helm:
     def scratch(self) -> Path:
         return Path(self._scratch)
 
-    @property
-    def plugins(self) -> Path:
-        return self.scratch / "helm-plugins"
-
     def _folders(self) -> dict[str, str]:
         return {
-            "HELM_PLUGINS": str(self.plugins),
+            "HELM_PLUGINS": str(self.scratch / "helm-plugins"),
             "HELM_CACHE_HOME": str(self.scratch / "helm-cache"),
             # Without one, helm asks for all APIs a dozen times a run.
             "KUBECACHEDIR": str(self.scratch / "kube-cache"),
@@ -130,22 +120,6 @@ class Helm:
             raise OperatorError(f"{self.path} says {said.strip()!r}, but Helm 3.17 or later is needed")
         return int(found[1])
 
-    def prunes(self, revisions: int) -> bool:
-        """Whether one more revision would pass the history's limit."""
-        return 0 < self.history_max <= revisions
-
-    async def change(self, command: str, namespace: str, *arguments: str, seems_busy: Callable[[], bool]) -> None:
-        """Install, upgrade, roll back or uninstall."""
-        flags = [f"--namespace={namespace}", f"--timeout={self._settings.helm_timeout}s"]
-        if command != "uninstall" and await self.major() >= 4:
-            flags.append("--server-side=false")  # which would refuse unknown fields, where Helm 3 warns
-        await self.run([command, *arguments, *flags], gate=self._may_change, seems_busy=seems_busy)
-
-    async def test(self, namespace: str, release: str, timeout: float) -> None:
-        """`timeout` is for each of the chart's tests."""
-        flags = [f"--namespace={namespace}", f"--timeout={timeout:.3f}s"]
-        await self.run(["test", release, *flags], 2 * timeout + 300, self._may_change)
-
     async def chart_annotations(self, namespace: str | None, release: str) -> dict[str, str]:
         """Those of the Chart.yaml in the release's last revision. Empty with no release, or with no cluster."""
         if not self._kubeconfig:
@@ -158,23 +132,13 @@ class Helm:
                 raise
             return {}
 
-    async def run(
-        self,
-        arguments: Sequence[str],
-        timeout: float | None = None,
-        gate: Gate | None = None,
-        seems_busy: Callable[[], bool] = lambda: False,
-    ) -> str:
-        """Its standard output. Warnings go to the log."""
+    async def run(self, arguments: Sequence[str], timeout: float, variables: Mapping[str, str] | None = None) -> str:
+        """Returns its standard output. Warnings go to the log."""
         stdout, stderr = processes.Capture(_OUTPUT_LIMIT), processes.Capture(2**20)
-        # Helm's own timeout covers each of a chart's hooks, not the whole run.
-        timeout = timeout or 2 * self._settings.helm_timeout + 300
-        async with self._slots.take(seems_busy):
-            if gate:  # only now, as the wait for a slot can be long
-                await gate()
+        async with self._slots:
             try:
                 with kubeconfig_variable(self._kubeconfig, self.scratch) as connection:
-                    env = self._env | self._folders() | connection
+                    env = self._env | self._folders() | connection | dict(variables or {})
                     ended = await processes.run([str(self.path), *arguments], env, stdout, stderr, timeout)
             except OperatorError as error:
                 raise HelmFailed(f"helm {arguments[0]} {error}") from None

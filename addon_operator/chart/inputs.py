@@ -2,18 +2,19 @@
 
 import hashlib
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from addon_operator.chart.crd_files import MAY_READ_CRDS
 from addon_operator.chart.files import Chart
-from addon_operator.chart.transform import Transform
+from addon_operator.chart.manifests import Manifest
 from addon_operator.documents import jsonio
 from addon_operator.documents.jsonio import Json
-from addon_operator.documents.paths import ABSENT, Steps, leaves, with_value
+from addon_operator.documents.paths import ABSENT, Steps, leaves, strings_in, with_value
 from addon_operator.modules.catalog import Module
-from addon_operator.values.keys import GLOBAL, PUBLIC
+from addon_operator.values.masking import Masker
 
 if TYPE_CHECKING:  # the client takes longer to import than an offline render takes to run
     from addon_operator.kube.discovery import Served
@@ -45,8 +46,8 @@ class Inputs:
     module: Module
     chart: Chart
     values: dict[str, Json]
-    transform: Transform
-    secrets: frozenset[Steps] = frozenset()  # the paths of the global and public values that are masked
+    labels: Mapping[str, str]  # that every object gets
+    secrets: Mapping[Steps, Json] = field(default_factory=dict, repr=False)  # among the global and public values
     hook_values: dict[str, Json] | None = None  # `$values`, if a patch reads it
 
     @cached_property
@@ -81,16 +82,22 @@ class Inputs:
         return self._mentions(rb"Capabilities(?!\.(?:KubeVersion|HelmVersion))")
 
     @cached_property
-    def tells_install_from_upgrade(self) -> bool:
-        return self._mentions(rb"Is(?:Install|Upgrade)")
+    def may_encrypt(self) -> bool:
+        return self._mentions(rb"encryptAES")
+
+    @cached_property
+    def reads_time(self) -> bool:
+        return self._mentions(rb"\bnow\b", rb"(?:\{\{-?|[(|=\"])\s*now\b")
 
     @cached_property
     def reads_revision(self) -> bool:
-        return self._mentions(rb"Revision", rb'\.Revision\b|Release\s+"Revision')
+        """Whether the chart can tell one revision from another, or an install from an upgrade."""
+        is_numbered = self._mentions(rb"Revision", rb'\.Revision\b|Release\s+"Revision')
+        return is_numbered or self._mentions(rb"Is(?:Install|Upgrade)") or self._mentions(rb"werf\.io/deploy-on")
 
     def digest(self, served: "Served | None") -> str:
         cluster = [served.version, served.apis if self.asks_for_apis else ()] if served else []
-        rest = jsonio.dumps([self.chart.digest, self.module.definition.digest, self.transform.fingerprint, cluster])
+        rest = jsonio.dumps([self.chart.digest, self.module.definition.digest, dict(self.labels), cluster])
         if self.module.definition.release_name:  # so that the record learns a module's new name
             rest += self.module.name.encode()
         rest += jsonio.dumps(self.hook_values) if self.hook_values else b""
@@ -98,49 +105,42 @@ class Inputs:
 
     @cached_property
     def named_digest(self) -> str:
-        """Of the chart, its patches, our labels, its own values and the shared ones that it names."""
-        own = {key: value for key, value in self.values.items() if key not in (GLOBAL, PUBLIC)}
-        shared = [(path, value) for path, value in self._shared_values() if self._names(path)]
-        named = [self.chart.digest, self.transform.fingerprint, own, shared]
-        named += [[str(patch.target), patch.change] for patch in self.module.definition.patches]
-        return hashlib.sha256(jsonio.dumps(named)).hexdigest()[:40]
+        """The digest of what the chart can read: its templates, the files and values that they name, and patches."""
+        chart = self.chart
+        if not chart.mentions(rb"\.Files"):
+            rendered = ("templates/", "charts/", "Chart.yaml", "values.yaml")
+            chart = Chart(chart.source, {name: text for name, text in chart.files.items() if name.startswith(rendered)})
+        # `tpl` can run values and files too.
+        taken = self.chart.found_by("keys", lambda: _keys_in(_texts(self.chart))) | _keys_in([self.values_json])
+        values = [(path, value) for path, value in leaves(self.values) if not taken.isdisjoint(("Values", *path))]
+        patches = [[str(patch.target), patch.change] for patch in self.module.definition.patches]
+        return hashlib.sha256(jsonio.dumps([chart.digest, values, patches, self.hook_values])).hexdigest()[:40]
 
-    def without_unnamed_secrets(self) -> "Inputs":
-        """Itself, if the chart names all the secrets that it is given."""
-        values = self.values
-        for path, _ in self._shared_values() if self.secrets else ():
-            if path in self.secrets and not self._names(path):
+    def stored_values(self, manifest: Manifest) -> dict[str, Json]:
+        """The values for the release's record, which hold a shared secret only if the manifest does."""
+        if not self.secrets:
+            return self.values
+        text = jsonio.dumps([manifest.objects, manifest.hooks]).decode()
+        unused = {path: strings_in(value) for path, value in self.secrets.items()}
+        unused = {path: texts for path, texts in unused.items() if not all(_holds(text, one) for one in texts or [""])}
+        masker, values = Masker(), self.values
+        masker.add(secret for texts in unused.values() for secret in texts if not _holds(text, secret))
+        for path, value in leaves(self.values):
+            if path in unused or masker.json(value) != value:  # `chart.values` may have put one elsewhere
                 values = with_value(values, path, ABSENT)
-        return self if values is self.values else replace(self, values=values)
-
-    def _shared_values(self) -> list[tuple[Steps, Json]]:
-        return list(leaves({key: self.values[key] for key in (GLOBAL, PUBLIC) if self.values.get(key)}))
-
-    def _names(self, path: Steps) -> bool:
-        """Whether a template names this shared value, or takes whole a map that holds it."""
-        entered, taken = self._named_keys
-        root, *keys = (str(step).encode() for step in path)
-        for key in keys:
-            if key in taken:
-                return True
-            if key not in entered:  # `range .Values.global` gets to a key without naming those above it
-                return root in taken and not taken.isdisjoint(keys)
-        return True
-
-    @cached_property
-    def _named_keys(self) -> tuple[set[bytes], set[bytes]]:
-        entered, taken = self.chart.found_by("keys", lambda: _keys_in(_texts(self.chart)))
-        also_entered, also_taken = _keys_in([self.values_json])  # `tpl` can run values and files too
-        return entered | also_entered, taken | also_taken
+        return values
 
 
-def _keys_in(texts: list[bytes]) -> tuple[set[bytes], set[bytes]]:
-    """Those that a template goes on from, as from `a` in `.a.b`, and those whose value it takes."""
-    entered: set[bytes] = set()
-    taken: set[bytes] = set()
-    for field, goes_on, quoted in _KEY.findall(b" ".join(b" ".join(_ACTION.findall(text)) for text in texts)):
-        (entered if goes_on else taken).add(field or quoted)
-    return entered, taken
+def _holds(text: str, secret: str) -> bool:
+    masker = Masker()
+    masker.add([secret])
+    return masker.text(text) != text
+
+
+def _keys_in(texts: list[bytes]) -> set[str]:
+    """The keys whose value a template takes whole, as `b` in `.a.b`."""
+    actions = b" ".join(b" ".join(_ACTION.findall(text)) for text in texts)
+    return {(name or quoted).decode(errors="replace") for name, goes_on, quoted in _KEY.findall(actions) if not goes_on}
 
 
 def _texts(chart: Chart) -> list[bytes]:

@@ -3,18 +3,23 @@
 import hashlib
 import marshal
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import NamedTuple
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+from cachetools import LRUCache
 
 from addon_operator.documents import jsonio, yamlio
 from addon_operator.documents.jsonio import Json
+from addon_operator.errors import InvalidInput
 
 KEEP = {"helm.sh/resource-policy": "keep"}
-HELM_4_FILENAME = "postrenderer.helm.sh/postrender-filename"
-_WORTH_REMEMBERING = 10_000  # characters
+HOOK = "helm.sh/hook"
 
+_REMEMBERED_BYTES = 8 * 2**20
 _BUILT_IN_GROUPS = {"", "apps", "autoscaling", "batch", "policy"} | {
     f"{name}.k8s.io"
     for name in (
@@ -65,47 +70,83 @@ def ref_of(object: Json, namespace: str) -> Ref:
 
 @dataclass(frozen=True)
 class Manifest:
-    text: str
-    objects: list[Json]  # without Helm's hooks
+    """A release's objects and Helm's hooks, each in Helm's order of kinds."""
+
+    objects: list[Json]
     hooks: Sequence[Json] = ()
-    as_rendered: str = ""  # before any change of ours, and with Helm's hooks
-    unpatched: "Manifest | None" = None  # the objects before `release.patches`, if there are any
+    templates: Mapping[Ref, str] = field(default_factory=dict)  # that each came from, by `ref_of(object, "")`
+
+    @classmethod
+    def parse(cls, text: str, hooks: Iterable[Json] = ()) -> Self:
+        """Reads what `helm template` prints, or the manifest and the hooks of a release record."""
+        texts = re.split(r"---(?<![^\n]---)[ \t]*\r?(?:\n|\Z)", text)
+        texts += [f"# Source: {hook['path']}\n{hook['manifest']}" for hook in hooks]
+        objects: list[Json] = []
+        hook_objects: list[Json] = []
+        templates: dict[Ref, str] = {}
+        for one in texts:
+            found = re.search(r"^# Source: (.*)\n", one, re.MULTILINE)
+            template = found[1] if found else ""
+            # Helm 4 leaves blank lines after a document, which would become part of a `|+` block that ends it.
+            body = (one[found.end() :] if found and not found.start() else one).rstrip() + "\n"
+            for document in _loaded(body, template):
+                items = _items(document, template)
+                templates |= {ref_of(item, ""): template for item in items}
+                if HOOK in annotations_of(document):
+                    hook_objects += [with_entries(item, "annotations", annotations_of(document)) for item in items]
+                else:
+                    objects += items
+        return cls(objects, hook_objects, templates)
+
+    @cached_property
+    def text(self) -> str:
+        """The objects as YAML, without Helm's hooks."""
+        templates = [self.template_of(object) for object in self.objects]
+        comments = [f"# Source: {template}\n" if template else "" for template in templates]
+        return "".join(f"---\n{comment}{as_yaml(o)}" for comment, o in zip(comments, self.objects, strict=True))
+
+    def template_of(self, object: Json) -> str:
+        return self.templates.get(ref_of(object, ""), "")
+
+    def edited(self, edit: Callable[[Json], Json]) -> Self:
+        """The same manifest, with each object and each hook after `edit`."""
+        return replace(self, objects=[*map(edit, self.objects)], hooks=[*map(edit, self.hooks)])
 
     @cached_property
     def checksum(self) -> str:
         return checksum(self.objects)
 
+    def hooks_of(self, event: str) -> list[Json]:
+        """The hooks of one event, in the order in which they run: by weight, and then by name."""
+        hooks = [hook for hook in self.hooks if event in hook_events(hook)]
+        return sorted(hooks, key=lambda hook: (hook_weight(hook), ref_of(hook, "").name))
+
     @cached_property
     def lifecycle_hooks(self) -> list[Json]:
         """All but the tests, which no install, upgrade or uninstall runs."""
-        return [hook for hook in self.hooks if hook_events(hook) - {"test", "test-success"}]
+        return [hook for hook in self.hooks if set(hook_events(hook)) - {"test"}]
+
+    @property
+    def without_tests(self) -> list[Json]:
+        return [*self.objects, *self.lifecycle_hooks]
 
 
-def hook_events(hook: Json) -> set[str]:
-    return {event.strip().lower() for event in str(annotations_of(hook).get("helm.sh/hook", "")).split(",")} - {""}
+def annotation_words(object: Json, key: str) -> list[str]:
+    """The words of an annotation that lists some, with commas."""
+    return [word.strip() for word in str(annotations_of(object).get(key) or "").split(",") if word.strip()]
 
 
-def objects_in(manifest: str) -> list[Json]:
-    return [object for _, document in documents(manifest) for object in flatten(document)]
+def hook_events(hook: Json) -> list[str]:
+    return [event.lower().replace("test-success", "test") for event in annotation_words(hook, HOOK)]
 
 
-def edited(manifest: str, edit: Callable[[Json], Json]) -> str:
-    """The same documents with the comments that name their templates, and each object after `edit`."""
-
-    def of(document: Json) -> Json:
-        if is_list(document):
-            return document | {"items": [*map(of, document["items"])]}
-        return edit(document) if is_object(document) else document
-
-    return "".join(f"---\n{source_comment(text)}{yamlio.dump(of(document))}" for text, document in documents(manifest))
+def hook_weight(hook: Json) -> int:
+    text = str(annotations_of(hook).get("helm.sh/hook-weight", ""))
+    return int(text) if re.fullmatch(r"[-+]?[0-9]{1,18}", text) else 0
 
 
-def source_comment(text: str) -> str:
-    return "".join(re.findall(r"^# Source: .*\n", text, re.MULTILINE)[:1])
-
-
-def joined(objects: Sequence[Json]) -> str:
-    return "".join(f"---\n{yamlio.dump(object)}" for object in objects)
+def hook_delete_policies(hook: Json) -> list[str]:
+    return [policy.lower() for policy in annotation_words(hook, "helm.sh/hook-delete-policy")]
 
 
 def checksum(objects: Sequence[Json]) -> str:
@@ -113,64 +154,76 @@ def checksum(objects: Sequence[Json]) -> str:
     return hashlib.md5(b"\n".join(sorted(map(jsonio.dumps, objects))), usedforsecurity=False).hexdigest()
 
 
-def merge_patch(old: Json, new: Json) -> Json:
-    """The JSON merge patch that sets all of `new`, and removes what only `old` has."""
-    if not (isinstance(old, dict) and isinstance(new, dict)):
-        return new
-    return dict.fromkeys(old) | {key: merge_patch(old.get(key), value) for key, value in new.items()}
-
-
-def documents(manifest: str) -> Iterator[tuple[str, Json]]:
-    for text in re.split(r"---(?<![^\n]---)[ \t]*\r?(?:\n|\Z)", manifest):
-        for document in marshal.loads(_parsed_before(text)) if len(text) > _WORTH_REMEMBERING else _parsed(text):
-            yield text, document
-
-
-def _parsed(text: str) -> list[Json]:
-    source = re.search(r"^# Source: (.*)", text, re.MULTILINE)
-    return yamlio.load_all(text, f"rendered {source[1] if source else 'manifest'}", strict=False)
-
-
-@lru_cache(maxsize=128)
-def _parsed_before(text: str) -> bytes:
-    """A large chart's CRDs and dashboards are in every render and record, and take seconds to parse each time."""
-    return marshal.dumps(_parsed(text))
-
-
-def flatten(document: Json) -> list[Json]:
-    if is_list(document):
-        return [object for item in document["items"] for object in flatten(item)]
-    return [_without_filename(document)] if is_object(document) else []
-
-
-def is_list(document: Json) -> bool:
-    return (
-        isinstance(document, dict)
-        and str(document.get("kind")).endswith("List")
-        and isinstance(document.get("items"), list)
-    )
-
-
-def is_object(document: Json) -> bool:
-    return isinstance(document, dict) and isinstance(document.get("metadata"), dict)
-
-
 def annotations_of(document: Json) -> dict[str, Json]:
-    found = document["metadata"].get("annotations") if is_object(document) else None
-    return found if isinstance(found, dict) else {}
-
-
-def is_hook(document: Json) -> bool:
-    return "helm.sh/hook" in annotations_of(document)
+    return _entries(document, "annotations")
 
 
 def labels_of(document: Json) -> dict[str, Json]:
-    found = document["metadata"].get("labels") if is_object(document) else None
+    return _entries(document, "labels")
+
+
+def with_entries(object: Json, part: str, entries: Mapping[str, Json]) -> Json:
+    """The object with these among its `labels` or its `annotations`."""
+    own = object["metadata"].get(part) or {}
+    if not entries or not isinstance(own, dict):  # the API server says what is wrong with it
+        return object
+    return object | {"metadata": object["metadata"] | {part: own | dict(entries)}}
+
+
+def is_secret(object: Json) -> bool:
+    return (object.get("apiVersion"), object.get("kind")) == ("v1", "Secret")
+
+
+def _entries(document: Json, part: str) -> dict[str, Json]:
+    found = document["metadata"].get(part) if _is_object(document) else None
     return found if isinstance(found, dict) else {}
 
 
-def _without_filename(object: Json) -> Json:
-    """Helm 4 marks each object for the way through a post-renderer, and drops empty annotations after it."""
-    metadata = {key: value for key, value in object["metadata"].items() if key != "annotations"}
-    kept = {key: value for key, value in annotations_of(object).items() if key != HELM_4_FILENAME}
-    return object | {"metadata": metadata | ({"annotations": kept} if kept else {})}
+def _is_object(document: Json) -> bool:
+    return isinstance(document, dict) and isinstance(document.get("metadata"), dict)
+
+
+def _items(document: Json, template: str) -> list[Json]:
+    """The objects of a document, which may be a List."""
+    match document:
+        case {"kind": str(kind), "items": list() | None as items} if kind.endswith("List"):
+            return [object for item in items or () for object in _items(item, template)]
+        case {"metadata": dict(metadata)}:
+            kept = {key: value for key, value in metadata.items() if key != "annotations" or value}
+            return [document | {"metadata": kept}]
+        case dict() if not document:
+            return []
+    raise InvalidInput(template or "manifest", "an object needs apiVersion, kind and metadata.name, as strings")
+
+
+# Most documents are the same in every render and record, and a large chart's take seconds to read and to write.
+_remembered: LRUCache[bytes, bytes] = LRUCache(_REMEMBERED_BYTES, getsizeof=len)
+_remembering = threading.Lock()
+
+
+def _once(question: bytes, answer: Callable[[], bytes]) -> bytes:
+    key = hashlib.sha256(question).digest()
+    with _remembering:
+        known = _remembered.get(key)
+    if known is not None:
+        return known
+    found = answer()
+    with _remembering, suppress(ValueError):  # it is larger than the cache
+        _remembered[key] = found
+    return found
+
+
+def _loaded(text: str, template: str) -> list[Json]:
+    def load() -> bytes:
+        return marshal.dumps(yamlio.load_all(text, f"rendered {template or 'manifest'}", strict=False))
+
+    return list(marshal.loads(_once(b"load " + text.encode(), load)))
+
+
+def as_yaml(object: Json) -> str:
+    def dump() -> bytes:
+        text = yamlio.dump(object).encode()
+        _once(b"load " + text, lambda: marshal.dumps([object]))  # the next change reads it from the record
+        return text
+
+    return _once(b"dump " + jsonio.dumps(object), dump).decode()

@@ -7,20 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from addon_operator.chart import strategic_merge
-from addon_operator.chart.helm4_newlines import mender
 from addon_operator.chart.inputs import Inputs
-from addon_operator.chart.manifests import (
-    HELM_4_FILENAME,
-    Manifest,
-    annotations_of,
-    flatten,
-    is_hook,
-    ref_of,
-    source_comment,
-)
-from addon_operator.documents import yamlio
-from addon_operator.documents.jsonio import Json, kind_of, same
-from addon_operator.documents.paths import with_value
+from addon_operator.chart.manifests import HOOK, annotations_of, ref_of
+from addon_operator.documents.jsonio import Json, kind_of
 from addon_operator.errors import InvalidInput, suggestion
 from addon_operator.filters.pool import FilterError, Filters
 from addon_operator.modules.release_patches import ReleasePatch, names_of
@@ -28,36 +17,9 @@ from addon_operator.values.patches import apply_patch
 
 _QUOTED_VALUE = re.compile(r"""(?<=string|object| array) \(["\[{].{0,30}?(?:["\]}]|\.\.\.)\)""")
 
-Documents = list[tuple[str, Json]]  # each with its text
-
 
 class PatchFailed(InvalidInput):
     """A patch is well formed, but does not fit what the chart renders with these values."""
-
-
-def objects_to_patch(parsed: Documents, model: Manifest | None) -> list[Json]:
-    """Helm 4's newlines are repaired first, so that a patch meets the same text in a render and in an upgrade."""
-    objects = [object for _, document in parsed for object in _objects_of(document)]
-    return [*map(mender(model), objects)] if model else objects
-
-
-def with_objects(parsed: Documents, objects: list[Json]) -> str:
-    """The manifest with these in the places of its own objects. None stands for one that is dropped."""
-    texts, rest = [], iter(objects)
-    for written, document in parsed:
-        old = _objects_of(document)
-        if same(new := [next(rest) for _ in old], old):
-            texts.append(written.removesuffix("\n") + "\n")
-            continue
-        for object in filter(None, new):
-            if filename := annotations_of(document).get(HELM_4_FILENAME):
-                object = with_value(object, ("metadata", "annotations", HELM_4_FILENAME), filename)
-            texts.append(source_comment(written) + yamlio.dump(object))
-    return "".join(f"---\n{text}" for text in texts)
-
-
-def _objects_of(document: Json) -> list[Json]:
-    return [] if is_hook(document) else flatten(document)
 
 
 @dataclass(frozen=True)
@@ -67,7 +29,7 @@ class Patcher:
     scratch: Path
 
     async def apply(self, objects: list[Json]) -> list[Json]:
-        """Each patch in turn, on the results of those before it. An object that is dropped becomes None."""
+        """Each patch in turn, on the results of those before it."""
         objects, namespace = list(objects), self.inputs.release.namespace
         for number, patch in enumerate(self.inputs.module.definition.patches):
             await self._check(number, patch)
@@ -82,7 +44,7 @@ class Patcher:
                     places, await self._changed(number, patch, [objects[at] for at in places]), strict=True
                 ):
                     objects[at] = object
-        return objects
+        return [object for object in objects if object]  # one that was dropped has become None
 
     async def _check(self, number: int, patch: ReleasePatch) -> None:
         """Even if it matches nothing today."""
@@ -136,7 +98,7 @@ def _check_result(object: Json) -> None:
                     raise ValueError(
                         f"the result's metadata.{part} must be a map of strings; quote numbers and booleans"
                     )
-            if is_hook(object):
+            if HOOK in annotations_of(object):
                 raise ValueError("a patch cannot make an object one of Helm's hooks")
         case dict():
             raise ValueError("the result needs apiVersion, kind and metadata.name, as strings")

@@ -1,27 +1,57 @@
-"""Compares manifests while leaving aside what a chart makes up anew in each render, such as a password.
+"""Compares manifests while leaving aside what a chart makes up anew in each render, such as a certificate.
 
-Whatever differs between two renders of the same inputs counts as random.
+Whatever differs between two renders of the same inputs counts as random. The text around it does not.
 """
 
+import base64
+import re
 from collections import Counter
 from collections.abc import Sequence
+from enum import IntEnum
+from itertools import takewhile
+from typing import NamedTuple
 
 from addon_operator.chart.manifests import Ref, hook_events, ref_of
 from addon_operator.documents.jsonio import Json, same
 
+_PEM = re.compile(r"-----BEGIN ([A-Z ]+)-----.*?-----END \1-----", re.DOTALL)
+_DIGEST = re.compile(r"[0-9a-f]{32,}")
+_EQUAL_BY_CHANCE = 4  # characters beside random text
 
-def differing(rendered: Sequence[Json], again: Sequence[Json], other: Sequence[Json], namespace: str) -> list[Ref]:
-    """The objects in which `other` is unlike a render. `again` is a second render; the first compares exactly."""
-    first, second, theirs = (_by_identity(objects, namespace) for objects in (rendered, again, other))
-    steady = first.keys() & second.keys()
-    found = [first[key] for key in steady if key not in theirs or not _alike(first[key], second[key], theirs[key])]
+
+class _Likeness(IntEnum):
+    SAME = 0
+    UNSURE = 1  # random text may hide a change, as a salted hash does that of its password
+    CHANGED = 2
+
+
+class Differences(NamedTuple):
+    certain: list[Ref]
+    possible: list[Ref]  # renders cannot tell
+
+
+def differences(first: Sequence[Json], again: Sequence[Json], other: Sequence[Json], namespace: str) -> Differences:
+    """The objects in which `other` is unlike the render `first`. With `again` the same, the comparison is exact."""
+    firsts, seconds, others = (_by_identity(objects, namespace) for objects in (first, again, other))
+    steady = firsts.keys() & seconds.keys()
+    found = [(firsts[key], _likeness(firsts[key], seconds[key], others.get(key))) for key in steady]
+    found += [
+        (others[key], _Likeness.UNSURE)
+        for key in firsts.keys() & others.keys() - steady
+        if not same(firsts[key], others[key])
+    ]
     # An object with a random name stands for any one of its kind.
-    spare = Counter(key[:2] for key in first.keys() - steady)
-    for key in sorted(theirs.keys() - steady):
-        spare[key[:2]] -= 1
-        found += [theirs[key]] if spare[key[:2]] < 0 else []
-    found += [first[key] for key in first.keys() - steady if spare[key[:2]] > 0]
-    return sorted({ref_of(object, namespace) for object in found})
+    unmatched = [firsts[key] for key in firsts.keys() - steady - others.keys()]
+    surplus = Counter(key[:2] for key in firsts.keys() - steady - others.keys())
+    surplus.subtract(key[:2] for key in others.keys() - firsts.keys())
+    for object in (*unmatched, *(others[key] for key in others.keys() - firsts.keys())):
+        is_paired = surplus[ref_of(object, namespace).identity[:2]] == 0
+        found.append((object, _Likeness.UNSURE if is_paired else _Likeness.CHANGED))
+
+    def those(likeness: _Likeness) -> list[Ref]:
+        return sorted({ref_of(object, namespace) for object, its in found if its is likeness})
+
+    return Differences(those(_Likeness.CHANGED), those(_Likeness.UNSURE))
 
 
 def _by_identity(objects: Sequence[Json], namespace: str) -> dict[tuple[str, ...], Json]:
@@ -29,12 +59,88 @@ def _by_identity(objects: Sequence[Json], namespace: str) -> dict[tuple[str, ...
     return {(*ref_of(object, namespace).identity, *sorted(hook_events(object))): object for object in objects}
 
 
-def _alike(first: Json, second: Json, other: Json) -> bool:
-    if same(first, second):
-        return same(first, other)
-    if isinstance(first, dict) and isinstance(second, dict) and first.keys() == second.keys():
-        has_the_keys = isinstance(other, dict) and other.keys() == first.keys()
-        return has_the_keys and all(_alike(first[key], second[key], other[key]) for key in first)
-    if isinstance(first, list) and isinstance(second, list) and len(first) == len(second):
-        return isinstance(other, list) and len(other) == len(first) and all(map(_alike, first, second, other))
-    return True
+def _likeness(first: Json, second: Json, other: Json, *, is_annotation: bool = False) -> _Likeness:
+    if same(first, other):
+        return _Likeness.SAME
+    if same(first, second) or other is None:
+        return _Likeness.CHANGED
+    if isinstance(first, dict) and isinstance(second, dict) and isinstance(other, dict):
+        if first.keys() == second.keys() != other.keys():
+            return _Likeness.CHANGED
+        inner = [
+            _likeness(first[key], second.get(key), other[key], is_annotation=is_annotation or key == "annotations")
+            for key in first.keys() & other.keys()
+        ]
+        return max([*inner, _Likeness.SAME if first.keys() == other.keys() else _Likeness.UNSURE])
+    if isinstance(first, list) and isinstance(second, list) and isinstance(other, list) and len(first) == len(second):
+        return max(map(_likeness, first, second, other)) if len(other) == len(first) else _Likeness.CHANGED
+    if isinstance(first, str) and isinstance(second, str) and isinstance(other, str):
+        return _likeness_of_texts(*_decoded(first, second, other), is_annotation=is_annotation)
+    return _Likeness.UNSURE
+
+
+def _decoded(*texts: str) -> Sequence[str]:
+    """What the texts hold, if all are base64 of a text."""
+    try:
+        return [base64.b64decode(text, validate=True).decode() for text in texts]
+    except ValueError:
+        return texts
+
+
+def _likeness_of_texts(first: str, second: str, other: str, *, is_annotation: bool) -> _Likeness:
+    given = {block[0] for block in _PEM.finditer(first) if block[0] in second}
+    described = [
+        _PEM.sub(lambda block: block[0] if block[0] in given else _described(block), text)
+        for text in (first, second, other)
+    ]
+    firsts, seconds, others = (text.split("\n") for text in described)
+    if len(firsts) != len(seconds):
+        return _Likeness.UNSURE
+    if len(firsts) != len(others):
+        return _Likeness.CHANGED
+    return max(
+        _likeness_of_lines(*lines, is_annotation=is_annotation) for lines in zip(firsts, seconds, others, strict=True)
+    )
+
+
+def _likeness_of_lines(first: str, second: str, other: str, *, is_annotation: bool) -> _Likeness:
+    if first == other:
+        return _Likeness.SAME
+    if first == second:
+        return _Likeness.CHANGED
+    lines = first, second, other
+    start, end = _shared_ends(first, second)
+    # One word with nothing steady in it. A digest may be of a changed value, unless it is there to restart pods.
+    is_one_word = all(re.fullmatch(r"[A-Za-z0-9-]+", line) and len(line) == len(first) for line in lines)
+    if (
+        is_one_word
+        and (is_annotation or not _DIGEST.fullmatch(first))
+        and other.startswith(start)
+        and other.endswith(end)
+    ):
+        return _Likeness.SAME
+    # The digits of two times agree in part, and those of a third need not.
+    first, second, other = (re.sub(r"[0-9]+", "0", line) for line in lines)
+    start, end = _shared_ends(first, second)
+    has_the_steady_text = other.startswith(start[:-_EQUAL_BY_CHANCE]) and other.endswith(end[_EQUAL_BY_CHANCE:])
+    return _Likeness.UNSURE if has_the_steady_text else _Likeness.CHANGED
+
+
+def _shared_ends(first: str, second: str) -> tuple[str, str]:
+    def start(one: str, other: str) -> str:
+        return "".join(a for a, _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False)))
+
+    return start(first, second), start(first[::-1], second[::-1])[::-1]
+
+
+def _described(block: re.Match[str]) -> str:
+    """All that a chart decides about a certificate or a key, on one line."""
+    from cryptography import x509  # it takes longer to import than most commands take to run
+
+    try:
+        certificate = x509.load_pem_x509_certificate(re.sub(r"\n\s+", "\n", block[0]).encode())
+    except ValueError:
+        return block[1]
+    names = [one.value for one in certificate.extensions if isinstance(one.value, x509.SubjectAlternativeName)]
+    days = round((certificate.not_valid_after_utc - certificate.not_valid_before_utc).total_seconds() / 86400)
+    return f"{certificate.subject} by {certificate.issuer} for {names}, {days} days"

@@ -5,20 +5,19 @@ import shutil
 import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from addon_operator.chart import dependencies, helm4_dry_run, helm4_newlines, patching
+from addon_operator.chart import dependencies, patching, werf
 from addon_operator.chart.encrypted import encryption_of, may_be_encrypted
 from addon_operator.chart.files import Chart, read_module_chart, whole_lines
 from addon_operator.chart.helm import Helm, HelmFailed
 from addon_operator.chart.inputs import Inputs, ReleaseKey
-from addon_operator.chart.manifests import Manifest, documents
-from addon_operator.chart.transform import Transform
+from addon_operator.chart.manifests import KEEP, Manifest, with_entries
 from addon_operator.documents import jsonio
 from addon_operator.documents.jsonio import Json
-from addon_operator.documents.paths import Steps
+from addon_operator.documents.paths import Steps, find
 from addon_operator.errors import InvalidInput
 from addon_operator.filters.pool import FilterError, Filters
 from addon_operator.modules.catalog import Module
@@ -30,6 +29,7 @@ if TYPE_CHECKING:  # the client takes longer to import than an offline render ta
 
 T = TypeVar("T")
 
+_RENDER_SECONDS = 300
 _LARGE = 100_000  # bytes of YAML or of files; more than this is handled in a thread
 
 
@@ -37,8 +37,20 @@ class MappingFailed(InvalidInput):
     """`chart.values` is a valid program, but fails on these values."""
 
 
-class Encrypted(InvalidInput):
-    """The chart renders ciphertext."""
+@dataclass(frozen=True)
+class Render(Manifest):
+    """What Helm has rendered, after `release.patches` and with the operator's labels."""
+
+    record: Json = field(default=None, repr=False)  # the rest of what Helm would store; None with no cluster
+
+
+def with_our_labels(objects: Sequence[Json], settings: Settings) -> list[Json]:
+    def labelled(object: Json) -> Json:
+        if (object.get("kind"), object["metadata"].get("name")) == ("Namespace", settings.namespace):
+            object = with_entries(object, "annotations", KEEP)  # against plain helm, too
+        return with_entries(object, "labels", dict(settings.extra_labels))
+
+    return [*map(labelled, objects)]
 
 
 async def off_loop(size: int, work: Callable[[], T]) -> T:
@@ -47,7 +59,7 @@ async def off_loop(size: int, work: Callable[[], T]) -> T:
 
 class Renderer:
     def __init__(self, settings: Settings, helm: Helm, filters: Filters, chart_cache: Path) -> None:
-        self.helm, self.transform = helm, Transform(dict(settings.extra_labels), settings.namespace)
+        self.helm = helm
         self._settings, self._filters, self._chart_cache = settings, filters, chart_cache
 
     async def chart(self, module: Module) -> Chart:
@@ -81,7 +93,8 @@ class Renderer:
             values = whole
         is_read = any(isinstance(p.change, str) and "$values" in p.change for p in module.definition.patches)
         mapped = await self._mapped(module, values)
-        return Inputs(release, module, chart, mapped, self.transform, secrets, whole if is_read else None)
+        labels, shared = dict(self._settings.extra_labels), {path: find(whole, path) for path in secrets}
+        return Inputs(release, module, chart, mapped, labels, shared, whole if is_read else None)
 
     async def _mapped(self, module: Module, values: Mapping[str, Json]) -> dict[str, Json]:
         mapping = module.definition.chart_values
@@ -102,7 +115,7 @@ class Renderer:
         return mapped
 
     @asynccontextmanager
-    async def staged(self, inputs: Inputs) -> AsyncIterator[tuple[Path, list[str]]]:
+    async def _staged(self, inputs: Inputs) -> AsyncIterator[tuple[Path, list[str]]]:
         """A temporary directory, and the arguments that name the release, its chart and its values."""
         folder = Path(tempfile.mkdtemp(dir=self.helm.scratch, prefix="chart-"))
         size = sum(len(content) + 2000 for content in inputs.chart.files.values())
@@ -122,43 +135,49 @@ class Renderer:
             if not self._settings.keep_tmp_files:
                 shutil.rmtree(folder, ignore_errors=True)
 
-    async def render(self, inputs: Inputs, served: "Served | None", *, debug: bool = False) -> Manifest:
-        """The objects of an upgrade. The text leaves out Helm's hooks. With no `served` there is no cluster."""
-        flags = ["--is-upgrade", "--skip-crds", *(["--debug"] if debug else [])]
-        if served and (inputs.calls_lookup or inputs.asks_for_apis):
-            # Told of APIs by a flag, helm would add every one that it has ever heard of.
-            validate = ["--validate"] if await self.helm.major() < 4 else []
-            flags += ["--dry-run=server", "--take-ownership", "--disable-openapi-validation", *validate]
-        elif served:
-            flags.append(f"--kube-version={served.version}")
-        async with self.staged(inputs) as (_, release):
-            text = await self.helm.run(["template", *release, *flags], timeout=300)
-        text = helm4_newlines.as_helm_3(text)
-        patched, unpatched = await self.patched(inputs, text)
+    async def render(
+        self, inputs: Inputs, served: "Served | None", upgrade_to: int | None = None, *, debug: bool = False
+    ) -> Render:
+        """Renders an install, or the upgrade that makes this revision. With no `served` there is no cluster."""
+        async with self._staged(inputs) as (folder, release):
+            # Helm sees no record but this one, so it lists no Secrets, and it checks no object against the cluster.
+            (folder / "records.json").write_bytes(jsonio.dumps(_records_before(inputs.release, upgrade_to)))
+            storage = {"HELM_DRIVER": "memory", "HELM_MEMORY_DRIVER_DATA": f"{folder}/records.json"}
+            command = _command(upgrade_to, has_cluster=served is not None, debug=debug)
+            output = await self.helm.run([*command, *release, "--skip-crds"], _RENDER_SECONDS, storage)
 
-        def parsed() -> Manifest:
-            manifest = inputs.transform.apply(patched, hooks=False)
-            for object in (*manifest.objects, *manifest.hooks) if may_be_encrypted(patched) else ():
-                if problem := encryption_of(object):
-                    raise Encrypted(inputs.chart.source, problem)
-            return replace(manifest, as_rendered=text, unpatched=unpatched)
+        def parse() -> Render:
+            record = None if command[0] == "template" else jsonio.loads(output)
+            text, hooks = (record.pop("manifest", ""), record.pop("hooks", None) or ()) if record else (output, ())
+            try:
+                return replace(Render.parse(text, hooks), record=record)
+            except InvalidInput as error:
+                template = error.source.removeprefix("rendered ").partition("/")[2]
+                raise InvalidInput(inputs.chart.path_of(template), error.problem) from None
 
-        return await off_loop(len(text), parsed)
+        render = await off_loop(len(output), parse)
+        patched = await patching.Patcher(inputs, self._filters, self.helm.scratch).apply(render.objects)
+        render = replace(render, objects=with_our_labels(patched, self._settings))
+        if may_be_encrypted(output) or inputs.module.definition.patches:
+            for problem in filter(None, await asyncio.to_thread(list, map(encryption_of, (*patched, *render.hooks)))):
+                raise InvalidInput(inputs.chart.source, problem)
+        if self._settings.use_nelm:
+            render = werf.deployed_on("upgrade" if upgrade_to else "install", werf.with_stages_as_hooks(render))
+        return render
 
-    async def patched(self, inputs: Inputs, text: str, model: Manifest | None = None) -> tuple[str, Manifest | None]:
-        """Helm's output after `release.patches`, and its objects before them. `model` is those of an earlier call."""
-        if not inputs.module.definition.patches:
-            return text, None
-        parsed = await off_loop(len(text), lambda: list(documents(text)))
-        before = await off_loop(len(text), lambda: patching.objects_to_patch(parsed, model))
-        after = await patching.Patcher(inputs, self._filters, self.helm.scratch).apply(before)
-        return await off_loop(len(text), lambda: patching.with_objects(parsed, after)), Manifest("", before)
 
-    async def unspoilt(self, inputs: Inputs, rendered: Manifest, command: Sequence[str]) -> str | None:
-        """What the post-renderer of this command is to take in place of its input, if Helm 4 may spoil that."""
-        unseen = command[0] == "install" and inputs.tells_install_from_upgrade  # `rendered` is of an upgrade
-        if await self.helm.major() < 4 or not (unseen or helm4_dry_run.would_be_spoilt(rendered.as_rendered)):
-            return None
-        may_differ = unseen or inputs.reads_revision
-        text = await helm4_dry_run.manifest_of(self.helm, command) if may_differ else rendered.as_rendered
-        return await off_loop(len(text), lambda: helm4_dry_run.for_post_renderer(text))
+def _command(upgrade_to: int | None, *, has_cluster: bool, debug: bool) -> list[str]:
+    if not has_cluster:
+        return ["template", "--debug"] if debug else ["template"]
+    if debug:  # no other command prints YAML that is invalid
+        return ["template", "--debug", "--dry-run=server", *(["--is-upgrade"] if upgrade_to else [])]
+    command = ["upgrade", "--reset-values"] if upgrade_to else ["install"]
+    return [*command, "--dry-run=server", "--output=json"]
+
+
+def _records_before(release: ReleaseKey, revision: int | None) -> list[Json]:
+    """All that Helm needs of the last revision, to render the next."""
+    if not revision:
+        return []
+    chart = {"metadata": {"name": release.name, "version": "0"}}
+    return [release._asdict() | {"version": revision - 1, "info": {"status": "deployed"}, "chart": chart}]

@@ -1,9 +1,14 @@
 """The annotations of nelm and werf: those that the operator honours, and those that it cannot."""
 
+import re
 from collections.abc import Iterable
+from dataclasses import replace
+from typing import TypeVar
 
-from addon_operator.chart.manifests import annotations_of, ref_of
+from addon_operator.chart.manifests import HOOK, Manifest, annotation_words, annotations_of, ref_of, with_entries
 from addon_operator.documents.jsonio import Json
+
+M = TypeVar("M", bound=Manifest)
 
 _REPLACE = "before-creation-if-immutable"
 _ONLY_ABOUT_OUTPUT = ("log-regex", "skip-logs", "show-logs", "show-service-messages", "sensitive", "version")
@@ -18,7 +23,7 @@ _HONOURED = {
 
 
 def _words(object: Json, name: str) -> set[str]:
-    return {word.strip() for word in str(annotations_of(object).get(f"werf.io/{name}", "")).split(",")} - {""}
+    return set(annotation_words(object, f"werf.io/{name}"))
 
 
 def asks_to_keep(object: Json) -> bool:
@@ -36,15 +41,60 @@ def is_awaited(object: Json) -> bool:
     return not modes & {"NonBlocking", "IgnoreAndContinueDeployProcess"}
 
 
-def not_honoured(objects: Iterable[Json]) -> str:
+def weight_of(object: Json) -> int | None:
+    """None if the annotation is no number."""
+    text = str(annotations_of(object).get("werf.io/weight", 0)).strip()
+    return int(text) if re.fullmatch(r"[-+]?[0-9]{1,18}", text) else None
+
+
+def group_of(object: Json, command: str) -> tuple[int, int]:
+    """The stage and the weight by which an object takes its turn."""
+    stages = _words(object, "deploy-on")
+    stage = -1 if f"pre-{command}" in stages else 1 if f"post-{command}" in stages and command not in stages else 0
+    return stage, weight_of(object) or 0
+
+
+def deployed_on(command: str, manifest: M) -> M:
+    """The manifest without the objects that `werf.io/deploy-on` leaves out of this install, upgrade or rollback."""
+    stages = {f"pre-{command}", command, f"post-{command}"}
+    objects = [object for object in manifest.objects if stages & (_words(object, "deploy-on") or stages)]
+    return replace(manifest, objects=objects)
+
+
+def with_stages_as_hooks(manifest: M) -> M:
+    """Lets nelm's stages and weights count for Helm's hooks. An object for an uninstall becomes such a hook too."""
+
+    def as_hook(object: Json, stages: Iterable[str]) -> Json:
+        events = sorted({stage if "-" in stage else f"post-{stage}" for stage in stages})
+        annotations = {HOOK: ",".join(events)} if events else {}
+        if "werf.io/weight" in annotations_of(object):
+            annotations["helm.sh/hook-weight"] = str(weight_of(object) or 0)
+        return with_entries(object, "annotations", annotations)
+
+    hooks = [as_hook(hook, _words(hook, "deploy-on")) for hook in manifest.hooks]
+    for object in manifest.objects:
+        if stages := [stage for stage in _words(object, "deploy-on") if stage.endswith("delete")]:
+            hooks.append(as_hook(object, stages))
+    return replace(manifest, hooks=hooks)
+
+
+def _is_honoured(object: Json, name: str, *, use_nelm: bool) -> bool:
+    if use_nelm and name == "weight":
+        return weight_of(object) is not None
+    if use_nelm and name == "deploy-on":
+        return all(
+            re.fullmatch("(pre-|post-)?(install|upgrade|rollback|delete)", word) for word in _words(object, name)
+        )
+    return name.startswith(_ONLY_ABOUT_OUTPUT) or _words(object, name) <= _HONOURED.get(name, set())
+
+
+def not_honoured(objects: Iterable[Json], *, use_nelm: bool) -> str:
     """A sentence about the annotations with which nelm would deploy these objects differently, or nothing."""
     found = [
         f"{key} on {ref_of(object, '').title}"
         for object in objects
         for key in annotations_of(object)
-        if (name := key.removeprefix("werf.io/")) != key
-        and not name.startswith(_ONLY_ABOUT_OUTPUT)
-        and not _words(object, name) <= _HONOURED.get(name, set())
+        if (name := key.removeprefix("werf.io/")) != key and not _is_honoured(object, name, use_nelm=use_nelm)
     ]
     more = f" and {len(found) - 5} more" if len(found) > 5 else ""
-    return f"releases are made by Helm, which ignores {', '.join(found[:5])}{more}" if found else ""
+    return f"the operator ignores {', '.join(found[:5])}{more}" if found else ""

@@ -111,8 +111,9 @@ def resource_monitor(output: str, debug_socket: str | None) -> None:
 @module.command()
 @name_argument
 @click.option("--forget", is_flag=True, help="First drop the values that its hooks have set, and start the hooks anew.")
+@click.option("--regenerate", is_flag=True, help="Make new passwords in place of those that its chart has generated.")
 @operator_options
-def reconcile(name: str, forget: bool, debug_socket: str | None) -> None:
+def reconcile(name: str, forget: bool, regenerate: bool, debug_socket: str | None) -> None:
     """Run a module now, and upgrade its release even if nothing changed.
 
     It returns when the run has ended, and exits 1 if that failed.
@@ -121,4 +122,4 @@ def reconcile(name: str, forget: bool, debug_socket: str | None) -> None:
     Example:
       addon-operator module reconcile log-shipper
     """
-    show(operator(debug_socket, timeout=None).post(route(name, "reconcile"), forget=forget))
+    show(operator(debug_socket, timeout=None).post(route(name, "reconcile"), forget=forget, regenerate=regenerate))

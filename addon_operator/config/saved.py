@@ -42,6 +42,7 @@ class Pause(NamedTuple):
     until: str | None = None
     release: str = ""  # the one that it freezes, as NAMESPACE/NAME; it follows that to a module of another name
     target: int | None = None  # the revision of a rollback that has not succeeded yet
+    is_rolling_back: bool = False  # it has not failed either, so the next start finishes it
 
 
 class SavedRevision(NamedTuple):

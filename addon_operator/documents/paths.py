@@ -65,6 +65,13 @@ def leaves(value: dict[str, Json], above: Steps = ()) -> Iterator[tuple[Steps, J
             yield (*above, key), item
 
 
+def strings_in(value: Json) -> list[str]:
+    """Each string and number at any depth, as text."""
+    if isinstance(value, dict | list):
+        return [text for item in (value.values() if isinstance(value, dict) else value) for text in strings_in(item)]
+    return [] if value is None or isinstance(value, bool) else [str(value)]
+
+
 def differing(old: dict[str, Json], new: dict[str, Json]) -> list[Steps]:
     """The paths of the leaves that are not the same in both, in path order."""
     before, after = dict(leaves(old)), dict(leaves(new))

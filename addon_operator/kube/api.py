@@ -74,6 +74,10 @@ class Api:
         """The same connection, with one short attempt for each request."""
         return replace(self, transport=replace(self.transport, bucket=None, deadline=deadline, patience=0))
 
+    def giving_up_on(self, is_final: Callable[[ApiError], bool]) -> "Api":
+        """The same connection, which does not retry these errors."""
+        return replace(self, transport=replace(self.transport, is_final=is_final))
+
     async def request(
         self, method: str, path: str, body: Json = None, params: Mapping[str, str] | None = None, **options: Any
     ) -> Json:

@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -26,9 +26,17 @@ class ApiError(OperatorError):
     """`status` is the HTTP status, or 0 if no usable reply came."""
 
     def __init__(
-        self, status: int, message: str, retry_after: float = 0, reason: str = "", *, sent: bool = True
+        self,
+        status: int,
+        message: str,
+        retry_after: float = 0,
+        reason: str = "",
+        *,
+        sent: bool = True,
+        causes: Sequence[Json] = (),
     ) -> None:
         super().__init__(message)
+        self.causes = causes  # of an invalid object, each with its `field` and `message`
         self.status, self.retry_after, self.reason, self.sent = status, retry_after, reason, sent
 
     @property
@@ -39,6 +47,10 @@ class ApiError(OperatorError):
     @property
     def is_transient(self) -> bool:
         return is_transient(self.status)
+
+    @property
+    def is_outage(self) -> bool:
+        return self.is_transient and "webhook" not in str(self)
 
 
 def is_transient(status: int) -> bool:
@@ -106,6 +118,7 @@ class Transport:
     bucket: TokenBucket | None = None
     deadline: float = DEADLINE_SECONDS  # of one attempt
     patience: float = DEADLINE_SECONDS  # no new attempt starts after this long
+    is_final: Callable[[ApiError], bool] | None = None  # of an error that would otherwise be retried
 
     def limited(self, qps: float, burst: int, deadline: float) -> "Transport":
         bucket = TokenBucket(1 / qps, burst) if qps else None
@@ -123,7 +136,7 @@ class Transport:
         repeatable: bool = True,
     ) -> Json:
         """A write that is not `repeatable` is sent again only if it surely had no effect."""
-        data = None if body is None else dumps(body)
+        data = body if body is None or isinstance(body, bytes) else dumps(body)
         headers = {"Accept": accept, "Content-Type": content_type}
         give_up, pauses = time.monotonic() + self.patience, delays()
         while True:
@@ -133,7 +146,7 @@ class Transport:
                 async with self.open(method, path, params, headers, self.deadline, data) as reply:
                     return parse(await reply.read(), f"{method} {path}")
             except ApiError as error:
-                if not error.is_transient:
+                if not error.is_transient or (self.is_final and self.is_final(error)):
                     raise
                 if error.is_in_doubt and not repeatable:
                     raise ApiError(error.status, f"{error}; it may have worked, so it is not sent again") from None
@@ -197,7 +210,8 @@ def _refusal(what: str, reply: aiohttp.ClientResponse, body: bytes) -> ApiError:
     with suppress(ApiError):
         status = parse(body, what)
     message = status.get("message") or f"{what}: {reply.status} {body[:200].decode(errors='replace').strip()}"
-    return ApiError(status_of(reply), str(message), retry_after(reply), status.get("reason", ""))
+    causes = (status.get("details") or {}).get("causes") or ()
+    return ApiError(status_of(reply), str(message), retry_after(reply), status.get("reason", ""), causes=causes)
 
 
 def retry_after(reply: aiohttp.ClientResponse) -> int:

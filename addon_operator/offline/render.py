@@ -41,7 +41,7 @@ async def render(
 ) -> Manifest:
     """Empty for a module without a chart. The values are not checked against their schema."""
     if not module.chart:
-        return Manifest("", [])
+        return Manifest([])
     place = ReleaseKey.of(module, settings.namespace or NAMESPACE)
     async with open_renderer(settings) as helm:
         inputs = await helm.inputs(module, (overrides or Overrides()).apply(view.for_helm()), list(enabled), place)

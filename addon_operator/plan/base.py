@@ -1,10 +1,11 @@
 """Another checkout as the baseline of a plan: it counts as a cluster that holds just what those files render."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from addon_operator.chart.crd_files import Shipped, read_crds
+from addon_operator.chart.generated import SecretKey, SecretValues, secret_values
 from addon_operator.chart.inputs import Inputs, ReleaseKey
 from addon_operator.chart.manifests import Identity, Manifest, Ref, ref_of
 from addon_operator.chart.renderer import Renderer
@@ -20,7 +21,7 @@ from addon_operator.plan.baseline import Draft, Operation, version_of, what_chan
 from addon_operator.plan.checkout import Checkout, Past
 from addon_operator.plan.secrets import Secrets
 from addon_operator.release.change import Action, ObjectChange
-from addon_operator.release.comparison import Renders
+from addon_operator.release.comparison import Passwords, Renders, has_random_text, passwords_of
 from addon_operator.release.crd_changes import migration_for, storage_version
 from addon_operator.release.facts import (
     CLAIM,
@@ -32,10 +33,11 @@ from addon_operator.release.facts import (
     ObjectFacts,
     Owner,
     Rules,
+    claim_prefixes,
 )
+from addon_operator.release.fields import normalised
 from addon_operator.release.gate import Why, missing_confirmation
 from addon_operator.release.observe import CrdUser
-from addon_operator.release.owner_chains import claim_prefixes
 from addon_operator.release.ownership import gone_modules
 from addon_operator.settings import Settings
 from addon_operator.values.overrides import Overrides
@@ -99,13 +101,14 @@ class Base:
         old = self._released.get(name)
         return await self._old.inputs(self._renderer, old, Overrides()) if old else None
 
-    async def _old_render(self, old: Inputs, draft: Draft) -> Manifest:
-        """A base that does not render must not fail the change that mends it."""
+    async def _old_render(self, old: Inputs, draft: Draft) -> tuple[Manifest, frozenset[SecretKey]]:
+        """Its objects and its generated values. A base that does not render must not fail the change that mends it."""
         try:
-            return await self._renderer.render(old, None)
+            renders = Renders(self._renderer, old, None)
+            return (await renders.first()).edited(normalised), (await _passwords(renders, Manifest([]))).keys
         except OperatorError as error:
             draft.uncertain.append(f"the base does not render: {error}")
-            return Manifest("", [])
+            return Manifest([]), frozenset()
 
     async def release(self, inputs: Inputs, crd_user: CrdUser) -> Draft:
         module, renders = inputs.module, Renders(self._renderer, inputs, None)
@@ -118,8 +121,9 @@ class Base:
             draft.uncertain.append("the values that hooks set are not known without a cluster")
         if inputs.calls_lookup or inputs.asks_for_apis:
             draft.uncertain.append("its chart asks the cluster")
-        draft.rendered = await renders.first()
-        was = await self._old_render(old, draft) if old else Manifest("", [])
+        was, generated = await self._old_render(old, draft) if old else (Manifest([]), frozenset())
+        passwords = await _passwords(renders, was if stays else Manifest([]))
+        draft.rendered = (await passwords.kept_in(await renders.first(), inputs.release.namespace)).edited(normalised)
         if old and stays:
             exact = was.checksum == draft.rendered.checksum and same(
                 was.lifecycle_hooks, draft.rendered.lifecycle_hooks
@@ -135,12 +139,16 @@ class Base:
             if missing := self._confirmation_missing(module):
                 raise OperatorError(f"release {old.release} is to move to {inputs.release}, but {missing}")
             draft.reason = f"its release moves from {old.release} to {inputs.release}"
-            draft.operations.append(await self._operation(module, old.release, was.objects, [], Why.MOVED, crd_user))
-        if inputs.may_be_random and await renders.is_random():
+            draft.operations.append(
+                await self._operation(module, old.release, was.objects, [], Why.MOVED, crd_user, generated)
+            )
+        if await has_random_text(renders, passwords.keys):
             draft.uncertain.append("its output is random")
         recorded = was.objects if stays else []
         draft.operations.append(
-            await self._operation(module, inputs.release, recorded, draft.rendered.objects, Why.DROPPED, crd_user)
+            await self._operation(
+                module, inputs.release, recorded, draft.rendered.objects, Why.DROPPED, crd_user, generated
+            )
         )
         return draft
 
@@ -152,6 +160,7 @@ class Base:
         after: Sequence[Json],
         why: Why,
         crd_user: CrdUser,
+        generated: Collection[SecretKey] = (),
     ) -> Operation:
         facts: dict[Identity, ObjectFacts] = {}
         for object in before:
@@ -171,6 +180,7 @@ class Base:
                 release,
                 needed_by=needed_by,
                 contents=None,
+                may_hold_password=any(key[:2] == (ref.namespace, ref.name) for key in generated),
                 dependents=_claims_of(ref, object),
             )
         for object in after:
@@ -207,8 +217,11 @@ class Base:
         if missing := self._confirmation_missing(module):
             return Draft("hold", f"{draft.reason}; {missing}")
         if old := await self._old_inputs(module.name):
-            why, objects = Why.GONE if module.gone else Why.DISABLED, (await self._old_render(old, draft)).objects
-            draft.operations.append(await self._operation(module, old.release, objects, [], why, crd_user))
+            was, generated = await self._old_render(old, draft)
+            why = Why.GONE if module.gone else Why.DISABLED
+            draft.operations.append(
+                await self._operation(module, old.release, was.objects, [], why, crd_user, generated)
+            )
         crds = [item.object for item in shipped if item.is_crd]
         draft.operations.append(
             await self._operation(module, ReleaseKey.of(module, self._namespace), crds, [], Why.UNUSED_CRD, crd_user)
@@ -219,6 +232,16 @@ class Base:
         old = self._released.get(module.name) or self._installed[module.name]
         asked_for = module.definition.confirm_disabling or old.definition.confirm_disabling
         return missing_confirmation(module.name, asked_for=asked_for, confirmed=self._confirmed)
+
+
+async def _passwords(renders: Renders, was: Manifest) -> Passwords:
+    """The generated values, with the base standing in for the live Secrets."""
+    values = secret_values((*was.objects, *was.hooks), renders.inputs.release.namespace)
+
+    async def live(_: Manifest) -> SecretValues:
+        return values
+
+    return await passwords_of(renders, values, (), live)
 
 
 def _claims_of(ref: Ref, object: Json) -> tuple[Dependent, ...]:

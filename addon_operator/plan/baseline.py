@@ -34,6 +34,7 @@ class Draft:
     crds: list[ObjectChange] = field(default_factory=list)  # from `crds/`
     rendered: Manifest | None = None  # if it would be installed or upgraded
     uncertain: list[str] = field(default_factory=list)
+    warning: str = ""
     is_news: bool = True
     reads_public: bool = False
 

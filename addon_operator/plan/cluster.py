@@ -2,11 +2,9 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
-from addon_operator.chart import werf
 from addon_operator.chart.crd_files import Shipped
 from addon_operator.chart.inputs import Inputs, ReleaseKey
 from addon_operator.chart.manifests import Identity, Ref, annotations_of, ref_of
@@ -24,22 +22,21 @@ from addon_operator.plan.baseline import Draft, Operation, version_of, what_chan
 from addon_operator.plan.checkout import Checkout, Past
 from addon_operator.plan.secrets import Secrets
 from addon_operator.release import drift
-from addon_operator.release.attempt import Request
+from addon_operator.release.apply import Applier
 from addon_operator.release.change import Action, ObjectChange, change_of
-from addon_operator.release.comparison import Renders, with_lasting
+from addon_operator.release.comparison import Renders, has_random_text
 from addon_operator.release.crd_changes import CREATED_BY, applied, migration_for
 from addon_operator.release.crd_migration import has_objects
 from addon_operator.release.decision import Need, is_frozen
-from addon_operator.release.dry_run import foresee
 from addon_operator.release.facts import ObjectFacts
 from addon_operator.release.gate import Why, missing_confirmation
-from addon_operator.release.live import among, find_resource, for_each, get_live, resource_of
+from addon_operator.release.live import among, for_each, get_live, resource_of
 from addon_operator.release.observe import CrdUser, Observer, OtherModules, Recorded
 from addon_operator.release.ownership import assign, gone_modules
-from addon_operator.release.reconcile import examine
 from addon_operator.release.records import CONFIRM_DISABLING, MAINTENANCE
-from addon_operator.release.releases import Releases
-from addon_operator.release.state import Release
+from addon_operator.release.state import Release, unknown_fields_warning
+from addon_operator.release.wanted import Asked, examine, next_upgrade
+from addon_operator.release.writer import Releases
 from addon_operator.runtime.inventory import moved_pauses
 from addon_operator.settings import Settings
 from addon_operator.values.config_layers import resolve
@@ -112,7 +109,7 @@ class Cluster:
 
     def _observer(self, module: Module, release: Release, crd_user: CrdUser) -> Observer:
         others = OtherModules(crd_user, self._paused_owners, lambda: self._kept)
-        return Observer(self._api, self._records, self._releases.rules(module, release), others)
+        return Observer(self._api, self._records, release.rules(module), others)
 
     @cached_property
     def _paused(self) -> list[Module]:
@@ -156,44 +153,47 @@ class Cluster:
         module, release = inputs.module, self._release_of(inputs.module)
         if release.key.namespace != self._settings.namespace:
             await release.refresh()
-        renders = Renders(self._releases.renderer, inputs, await self._api.discovery.served())
-        request = Request(inputs, absent=await self._absent(release))
-        decision, comparison = await examine(self._records, release, renders, request)
-        if decision.need is Need.REFUSE:
-            raise OperatorError(decision.reason)
+        records, served = self._records.remembering(), await self._api.discovery.served()
+        renders = Renders(self._releases.renderer, inputs, served, next_upgrade(release))
+        examined = await examine(records, release, renders, Asked(absent=await self._absent(release)))
+        decision, wanted = examined.decision, examined.wanted
         if decision.need is Need.STAY_ROLLED_BACK:
             raise OperatorError(f"these inputs were rolled back: {release.history[-1].rejected_because}")
         draft = Draft(reason="its release is adopted" if release.is_foreign and decision.need is Need.RELABEL else "")
         for former in self._former[module.name]:
             if missing := self._confirmation_missing(module):
                 raise OperatorError(f"release {former.key} is to move to {release.key}, but {missing}")
-            draft.operations.append(await self._uninstall(module, former, Why.MOVED, crd_user))
+            draft.operations.append(await self._uninstall(module, former, Why.MOVED, crd_user, []))
             draft.action, draft.reason = (
                 "upgrade",
                 f"its release moves from {former.key} to {release.key}",
             )
-        if decision.need not in (Need.INSTALL, Need.UPGRADE):
+        if wanted is None:
+            draft.warning = unknown_fields_warning(release.history[-1].unknown_fields)
             return draft
 
-        install, rendered = decision.need is Need.INSTALL, await renders.first()
-        if self._settings.use_nelm and (ignored := werf.not_honoured(rendered.objects)):
-            raise OperatorError(f"USE_NELM is set, but {ignored}")
-        draft.rendered = wanted = with_lasting(inputs, rendered, comparison.lasting)
-        if inputs.may_be_random and not comparison.lasting and await renders.is_random():
+        draft.rendered = manifest = wanted.manifest
+        if (
+            wanted.made_from is inputs
+            and decision.need is not Need.HEAL
+            and await has_random_text(renders, wanted.generated)
+        ):
             draft.uncertain.append("its output is random")
         observer = self._observer(module, release, crd_user)
-        facts = await foresee(
-            self._api, observer, await Recorded.read(self._records, release.history), wanted, install=install
+        applier = Applier(self._api, release.key, module.definition.drift_ignore, manifest.without_tests)
+        recorded = await Recorded.read(records, release.history)
+        facts = await observer.tried(
+            applier, recorded, manifest, lenient=bool(manifest.hooks_of(f"pre-{wanted.command}"))
         )
-        facts = await for_each(facts, lambda one: self._with_drift(one, module))
         draft.operations.append(Operation(facts, observer.rules, Why.DROPPED))
+        draft.warning = unknown_fields_warning({one.ref.title: one.unknown for one in facts})
         if not draft.reason:
-            draft.action, draft.reason = "install" if install else "upgrade", decision.reason
+            draft.action, draft.reason = "install" if wanted.command == "install" else "upgrade", decision.reason
         if release.latest:
-            last = await self._records.contents(release.latest)
+            last = await records.contents(release.latest)
             version, values = last.chart.version, last.values
             self._secrets.add_former_values(self.checkout.values, module, values)
-            if comparison.differing:
+            if examined.differing:
                 draft.reason = what_changed((version, values), (version_of(inputs), inputs.values)) or draft.reason
         return draft
 
@@ -211,18 +211,6 @@ class Cluster:
                     continue
             absent.append(ref)
         return absent
-
-    async def _with_drift(self, facts: ObjectFacts, module: Module) -> ObjectFacts:
-        """Helm's patch also undoes edits of an object that the chart has not changed."""
-        if facts.live is None or facts.wanted is None or not same(facts.wanted, facts.recorded):
-            return facts
-        found = drift.differences(facts.wanted, facts.live, module.definition.drift_ignore)
-        if found and (resource := await find_resource(self._api, facts.ref)):
-            with suppress(ApiError):  # without a dry run, an edit cannot be told from the server's own spelling
-                return replace(
-                    facts, drifted=bool((await drift.correction(self._api, resource, facts.live, found)).differences)
-                )
-        return facts
 
     async def crds(self, module: Module, shipped: Sequence[Shipped]) -> list[ObjectChange]:
         return [change for change in await for_each(shipped, self._crd) if change]
@@ -260,25 +248,25 @@ class Cluster:
         if missing := self._confirmation_missing(module):
             return Draft("hold", f"{reason}; {missing}")
         why = Why.GONE if module.gone else Why.DISABLED
-        operations = [await self._uninstall(module, release, why, crd_user) for release in self._releases_of(module)]
+        crds = [item.object for item in shipped if item.is_crd]
+        operations = [await self._uninstall(module, one, why, crd_user, crds) for one in self._releases_of(module)]
         observer = self._observer(module, self._release_of(module), crd_user)
         leaving = sum(len(operation.facts) for operation in operations)
-        facts = await observer.facts(
-            Recorded([item.object for item in shipped if item.is_crd]), [], also_leaving=leaving
-        )
+        facts = await observer.facts(Recorded(crds), [], also_leaving=leaving)
         ours = [one for one in facts if annotations_of(one.live).get(CREATED_BY) == self._creator]
         # They go after the release, and so after its objects of their kinds.
         going = {gone.ref.identity for operation in operations for gone in change_of(*operation).of(Action.DELETE)}
         ours = [replace(one, contents=one.contents and one.contents - going) for one in ours]
         return Draft("uninstall", reason, [*operations, Operation(ours, observer.rules, Why.UNUSED_CRD)])
 
-    async def _uninstall(self, module: Module, release: Release, why: Why, crd_user: CrdUser) -> Operation:
+    async def _uninstall(
+        self, module: Module, release: Release, why: Why, crd_user: CrdUser, crds: Sequence[Json]
+    ) -> Operation:
         observer = self._observer(module, release, crd_user)
         former = await self._records.contents(release.history[-1])
         self._secrets.add_former_values(self.checkout.values, module, former.values)
-        return Operation(
-            await observer.facts(await Recorded.read(self._records, release.history), []), observer.rules, why
-        )
+        facts = await observer.for_uninstall(await Recorded.read(self._records, release.history), crds)
+        return Operation(facts, observer.rules, why)
 
     def _confirmation_missing(self, module: Module) -> str:
         recorded = any(r.history[-1].labels.get(CONFIRM_DISABLING) == "true" for r in self._releases_of(module))

@@ -16,7 +16,9 @@ def planned(change: ObjectChange, masker: Masker | None) -> PlannedObject:
     """Without a masker, secrets show."""
     facts, action = change.facts, change.action
     before, after = None if action in (Action.CREATE, Action.KEEP) else facts.recorded, facts.wanted
-    if action is Action.ADOPT or facts.drifted:
+    if action is Action.UPDATE:  # an unfinished revision may have changed it
+        before = next((version for version in reversed(facts.versions) if not same(version, after)), before)
+    if action is Action.ADOPT or (facts.drifted and not facts.is_changed):
         before = _as_far_as_set(facts.live, after)
     restarts, reason = _restarts_pods(change, before), str(change.reason)
     if masker:

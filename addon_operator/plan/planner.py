@@ -183,6 +183,7 @@ class Planner:
                 )
             )
         notes = [*map(hide, self._checkout.warnings)]
+        notes += [hide(f"Module {name}: {drafts[name].warning}") for name in changes if drafts[name].warning]
         if any(facts.untried for facts in all_facts):
             notes.append(
                 "Dry runs were skipped for lack of the right to write, so refusals by the API server are not known."
@@ -233,5 +234,5 @@ def _hooks_that_run(draft: Draft) -> list[ObjectChange]:
             f"it is a {' and '.join(events)} hook",
         )
         for hook in draft.rendered.hooks
-        if (events := sorted(hook_events(hook) & {f"pre-{command}", f"post-{command}"}, reverse=True))
+        if (events := sorted({*hook_events(hook)} & {f"pre-{command}", f"post-{command}"}, reverse=True))
     ]

@@ -29,7 +29,7 @@ from addon_operator.plan.report import Plan
 from addon_operator.plan.secrets import Secrets
 from addon_operator.plan.sources import WithSources
 from addon_operator.release.records import Records
-from addon_operator.release.releases import Releases
+from addon_operator.release.writer import Releases
 from addon_operator.settings import OPTIONS, Settings, read_settings, user_cache
 from addon_operator.values.keys import GLOBAL
 from addon_operator.values.overrides import Overrides

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import count
 
+from addon_operator.chart.manifests import is_secret
 from addon_operator.documents.jsonio import Json, same
-from addon_operator.documents.paths import leaves
+from addon_operator.documents.paths import leaves, strings_in
 from addon_operator.modules.catalog import Module
-from addon_operator.release.masking import is_secret
 from addon_operator.values.keys import GLOBAL
 from addon_operator.values.masking import Masker
 from addon_operator.values.sections import Section
@@ -38,7 +38,10 @@ class Secrets:
             if isinstance(former, dict):
                 shown = dict(leaves(section.masked(former)))
                 self._add(
-                    text for path, value in leaves(former) if not same(shown.get(path), value) for text in _texts(value)
+                    text
+                    for path, value in leaves(former)
+                    if not same(shown.get(path), value)
+                    for text in strings_in(value)
                 )
 
     def add_objects(self, objects: Iterable[Json]) -> None:
@@ -51,9 +54,3 @@ class Secrets:
                     base64.b64decode(text).decode(errors="replace") for text in (secret.get("data") or {}).values()
                 ]
         self._add(text for text in texts if len(text) >= _SHORTEST_IN_A_SECRET and "\n" not in text.strip())
-
-
-def _texts(value: Json) -> list[str]:
-    if isinstance(value, dict | list):
-        return [text for item in (value.values() if isinstance(value, dict) else value) for text in _texts(item)]
-    return [] if value is None or isinstance(value, bool) else [str(value)]

@@ -1,1 +1,1 @@
-"""A release: its records, what it needs, and carrying that out through Helm."""
+"""A release: its records, what it needs, and carrying that out."""

@@ -1,14 +1,13 @@
 """What happens to each object of a release, and why. One plain function, for every install, upgrade and removal."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 
 from addon_operator.chart import werf
 from addon_operator.chart.manifests import Identity, Ref, labels_of
-from addon_operator.documents.jsonio import same
-from addon_operator.release.facts import JOB, KEPT_FROM, Dependent, ObjectFacts, Owner, Rules
-from addon_operator.release.gate import Why, against_replacing, kept_objects, owned_data
+from addon_operator.release.facts import JOB, KEPT_FROM, STATEFUL_SET, Dependent, ObjectFacts, Owner, Rules, has_claim
+from addon_operator.release.gate import Kept, Why, against_deleting_hook, against_replacing, kept_objects, owned_data
 
 
 class Action(StrEnum):
@@ -42,11 +41,13 @@ class Change:
         return [change for change in self.objects if change.action in actions]
 
 
-def change_of(objects: Sequence[ObjectFacts], rules: Rules, why: Why) -> Change:
-    """`why` is the reason for which the objects that are no longer wanted leave."""
+def change_of(
+    objects: Sequence[ObjectFacts], rules: Rules, why: Why, spared: Mapping[Identity, Kept] | None = None
+) -> Change:
+    """`why` is the reason for which the objects that are no longer wanted leave. `spared` stay in any case."""
     leaving = [facts for facts in objects if facts.wanted is None and facts.live is not None]
     wanted = [facts for facts in objects if facts.wanted is not None]
-    kept = kept_objects(leaving, [facts.ref.identity for facts in wanted], rules)
+    kept = kept_objects(leaving, [facts.ref.identity for facts in wanted], rules, spared or {})
     changes = []
     for facts in leaving:
         if found := kept.get(facts.ref.identity):
@@ -54,9 +55,21 @@ def change_of(objects: Sequence[ObjectFacts], rules: Rules, why: Why) -> Change:
         else:
             reason = Why.UNFINISHED if facts.unfinished else why
             changes.append(ObjectChange(facts, Action.DELETE, reason, owned_data=owned_data(facts, rules, kept)))
-    changes += _left_behind(changes, objects)
     changes += filter(None, (_of_wanted(facts, rules, kept) for facts in wanted))
+    changes += _left_behind(changes, objects)
     return Change(changes, [refusal for facts in wanted if (refusal := _refusal(facts, rules))])
+
+
+def hook_deletions(hooks: Sequence[ObjectFacts], rules: Rules) -> Change:
+    """What would become of each of Helm's hooks that exists, if its delete policy asked for that."""
+    changes = []
+    for facts in (facts for facts in hooks if facts.live):
+        if reason := against_deleting_hook(facts, rules):
+            changes.append(ObjectChange(facts, Action.KEEP, reason))
+        else:
+            reason = "the hook's delete policy says so"
+            changes.append(ObjectChange(facts, Action.DELETE, reason, owned_data=owned_data(facts, rules, ())))
+    return Change(changes)
 
 
 def _left_behind(changes: Sequence[ObjectChange], objects: Sequence[ObjectFacts]) -> list[ObjectChange]:
@@ -65,6 +78,10 @@ def _left_behind(changes: Sequence[ObjectChange], objects: Sequence[ObjectFacts]
     found = {}
     for deleted in sorted(changes, key=lambda change: change.ref):
         for link in (one.link for one in deleted.owned_data):
+            if deleted.action is Action.REPLACE and (
+                deleted.facts.kind != STATEFUL_SET or has_claim(deleted.facts.wanted, link.ref)
+            ):
+                continue  # the new object goes on using it
             if link.ref.identity not in known and link.owner is Owner.NOBODY and KEPT_FROM not in labels_of(link.live):
                 reason = f"it may hold data of {deleted.ref.title}"
                 found[link.ref.identity] = ObjectChange(link, Action.KEEP, reason, is_orphan=True)
@@ -82,9 +99,13 @@ def _of_wanted(facts: ObjectFacts, rules: Rules, kept: Collection[Identity]) -> 
             return ObjectChange(facts, Action.ADOPT, f"it was kept from module {module}")
         former = "no release had it" if facts.owner is Owner.NOBODY else f"release {facts.owner_key} had it"
         return ObjectChange(facts, Action.ADOPT, former)
-    if not same(facts.recorded, facts.wanted):
+    if facts.is_changed:
         return ObjectChange(facts, Action.UPDATE)
-    return ObjectChange(facts, Action.UPDATE, "it was edited in the cluster") if facts.drifted else None
+    if facts.paused_module:
+        return None
+    if facts.drifted:
+        return ObjectChange(facts, Action.UPDATE, "it was edited in the cluster")
+    return None if facts.owner is Owner.THIS_RELEASE else ObjectChange(facts, Action.UPDATE, "it names another release")
 
 
 def _is_new_to_the_release(facts: ObjectFacts) -> bool:
@@ -93,7 +114,7 @@ def _is_new_to_the_release(facts: ObjectFacts) -> bool:
 
 def _refusal(facts: ObjectFacts, rules: Rules) -> str:
     title = facts.ref.title
-    if facts.paused_module:
+    if facts.paused_module and (facts.live is None or facts.is_changed or _is_new_to_the_release(facts)):
         return f"{title} {paused_refusal(facts.paused_module)}"
     if facts.owner is Owner.SOMEONE_ELSE and _is_new_to_the_release(facts) and not rules.adopt:
         return f"{title} belongs to release {facts.owner_key}; to take it, set release.adopt: true in module.yaml"

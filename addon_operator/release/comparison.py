@@ -1,144 +1,311 @@
-"""Compares what a chart renders with what its release has. Nothing here writes."""
+"""Renders a chart for its release, keeps its generated passwords, and tells whether anything has really changed.
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+Nothing here writes.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from addon_operator.chart.generated import SecretKey, SecretValues, generated_keys, secret_values, with_kept_values
+from addon_operator.chart.helm import HelmFailed
 from addon_operator.chart.inputs import Inputs
-from addon_operator.chart.manifests import Manifest, Ref, checksum, labels_of, ref_of
-from addon_operator.chart.random_text import differing
-from addon_operator.chart.renderer import Renderer
-from addon_operator.chart.transform import Edit
-from addon_operator.documents.jsonio import Json
+from addon_operator.chart.manifests import Manifest, Ref, checksum, is_secret, labels_of, ref_of
+from addon_operator.chart.random_text import differences
+from addon_operator.chart.renderer import Render, Renderer
+from addon_operator.documents.jsonio import Json, same
+from addon_operator.documents.paths import ABSENT, differing, find
+from addon_operator.errors import OperatorError
 from addon_operator.kube.api import Api
 from addon_operator.kube.discovery import Served
-from addon_operator.release.own_lookups import without_copied_fields
-from addon_operator.release.records import DIGEST, HOOKS, MAINTENANCE, NAMED, RENDERED, Record
+from addon_operator.release import fields
+from addon_operator.release.apply import Applier, Rejected
+from addon_operator.release.live import for_each, get_live, located
+from addon_operator.release.records import DIGEST, HOOKS, MAINTENANCE, NAMED, RENDERED, Contents, Record
 
 _FLUX_LABELS = ("helm.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/namespace")
 
 
 class Renders:
-    """The renders of one set of inputs, each made when it is first needed."""
+    """The renders of one set of inputs, each made when it is first needed. Without `upgrade_to` they are installs."""
 
     def __init__(
         self,
         renderer: Renderer,
         inputs: Inputs,
         served: Served | None,
+        upgrade_to: int | None = None,
         timed: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> None:
-        self.inputs, self.digest = inputs, inputs.digest(served)
+        self.inputs, self.digest, self.upgrade_to = inputs, inputs.digest(served), upgrade_to
+        self.made: list[Render] = []
         self._renderer, self._served, self._timed = renderer, served, timed
-        self._made: list[Manifest] = []
 
-    async def first(self) -> Manifest:
-        return await self._render(0)
+    async def first(self) -> Render:
+        if not self.made:
+            self.made.append(await self.anew(self.upgrade_to))
+        return self.made[0]
 
-    async def second(self) -> Manifest:
-        """It differs from the first in random text alone."""
-        return await self._render(1)
+    async def again(self) -> Render:
+        """A render that differs from the first in random text alone."""
+        await self.first()
+        if len(self.made) == 1 and self.inputs.may_be_random:
+            self.made.append(await self.anew(self.upgrade_to))
+        return self.made[-1]
 
-    async def anew(self) -> Manifest:
+    async def anew(self, upgrade_to: int | None) -> Render:
         with self._timed():
-            return await self._renderer.render(self.inputs, self._served)
+            return await self._renderer.render(self.inputs, self._served, upgrade_to)
 
-    async def _render(self, index: int) -> Manifest:
-        while len(self._made) <= index:
-            self._made.append(await self.anew())
-        return self._made[index]
-
-    async def is_random(self) -> bool:
-        return checksum(_all_of(await self.first())) != checksum(_all_of(await self.second()))
+    async def without_cluster(self) -> Render:
+        """An install in which `lookup` finds nothing."""
+        with self._timed():
+            return await self._renderer.render(self.inputs, None)
 
     async def unlike(self, other: Manifest) -> list[Ref]:
-        """The objects and hooks in which another manifest differs, random text aside."""
-        first, namespace = _all_of(await self.first()), self.inputs.release.namespace
-        if not differing(first, first, _all_of(other), namespace):
+        """The objects and hooks in which another manifest surely differs, random text aside."""
+        first, theirs = ([*map(fields.normalised, one.without_tests)] for one in (await self.first(), other))
+        if not differences(first, first, theirs, self.inputs.release.namespace).certain:
             return []
-        return differing(first, _all_of(await self.second()), _all_of(other), namespace)
+        again = [*map(fields.normalised, (await self.again()).without_tests)]
+        return differences(first, again, theirs, self.inputs.release.namespace).certain
 
 
-def _all_of(manifest: Manifest) -> list[Json]:
-    return [*manifest.objects, *manifest.lifecycle_hooks]
+@dataclass(frozen=True)
+class Passwords:
+    """The generated values of a release's Secrets."""
+
+    keys: frozenset[SecretKey] = frozenset()
+    kept: SecretValues = field(default_factory=dict, repr=False)  # what each is to hold, unless it is new
+    live: SecretValues = field(default_factory=dict, repr=False)
+
+    async def kept_in(self, manifest: Render, namespace: str) -> Render:
+        if not self.kept:
+            return manifest
+        return await asyncio.to_thread(with_kept_values, manifest, self.kept, self.live, namespace)
+
+
+async def live_secret_values(api: Api, manifest: Manifest, namespace: str) -> SecretValues:
+    refs = {ref_of(secret, namespace) for secret in (*manifest.objects, *manifest.hooks) if is_secret(secret)}
+    return secret_values(filter(None, await for_each(refs, lambda ref: get_live(api, ref))), namespace)
+
+
+async def passwords_of(
+    renders: Renders,
+    recorded: SecretValues,
+    remembered: Collection[SecretKey] | None,
+    read_live: Callable[[Manifest], Awaitable[SecretValues]],
+    *,
+    regenerate: bool = False,
+) -> Passwords:
+    """Finds the generated values. It renders again only if a value is not as `recorded`, or nothing is `remembered`."""
+    inputs, namespace = renders.inputs, renders.inputs.release.namespace
+
+    def values_of(render: Render) -> SecretValues:
+        return secret_values((*render.objects, *render.hooks), namespace)
+
+    values = values_of(await renders.first())
+    keys = {key for key in remembered or () if key in values and values[key] == recorded.get(key)}
+    doubtful = {key for key in values if remembered is None or values[key] != recorded.get(key)}
+    if not inputs.may_be_random or not (doubtful or (regenerate and keys)):
+        return Passwords(frozenset(keys))
+    random = generated_keys(values, values_of(await renders.again()), may_encrypt=inputs.may_encrypt)
+    live = await read_live(await renders.first())
+    keys |= random
+    # A password that the chart has found again by `lookup` shows as generated only where nothing is found.
+    found = {key for key in doubtful - keys if inputs.calls_lookup and values[key] == live.get(key)}
+    fresh: SecretValues = {}
+    if found or (regenerate and keys - random):
+        try:
+            fresh = values_of(await renders.without_cluster())
+        except HelmFailed as error:
+            if regenerate:
+                raise OperatorError(f"the chart makes no new passwords without those that it finds: {error}") from error
+        keys |= found & generated_keys(values, fresh) if fresh else found
+    if regenerate:
+        return Passwords(frozenset(keys), {key: fresh[key] for key in keys - random if key in fresh}, live)
+    kept = {key: values[key] for key in keys - random}  # so that a hash of one stays too
+    kept |= {key: value for key in random if (value := live.get(key) or recorded.get(key))}
+    return Passwords(frozenset(keys), kept, live)
+
+
+async def has_random_text(renders: Renders, generated: Collection[SecretKey] | None) -> bool:
+    """Whether two renders differ in more than their generated passwords."""
+    first, namespace = await renders.first(), renders.inputs.release.namespace
+    values = secret_values((*first.objects, *first.hooks), namespace)
+    same_passwords = Passwords(kept={key: values[key] for key in generated or () if key in values}, live=values)
+    first, again = [await same_passwords.kept_in(render, namespace) for render in (first, await renders.again())]
+    return checksum(first.without_tests) != checksum(again.without_tests)
 
 
 class Comparison(NamedTuple):
     differing: list[Ref]
-    # The release's objects, if they differ from a render in random text alone. An upgrade leaves them as they are.
-    lasting: Sequence[Json] = ()
-    rendered: Manifest | None = None  # as it was compared
-
-
-def with_lasting(inputs: Inputs, rendered: Manifest, lasting: Sequence[Json]) -> Manifest:
-    """A render, with the objects of a comparison's `lasting` in place of its own."""
-    if not lasting:
-        return rendered
-    return replace(inputs.transform.apply(rendered.text, edit=lasting_edit(inputs, lasting)), hooks=rendered.hooks)
-
-
-def lasting_edit(inputs: Inputs, lasting: Sequence[Json]) -> Edit:
-    namespace = inputs.release.namespace
-    by_identity = {ref_of(object, namespace).identity: object for object in lasting}
-    return lambda object: by_identity.get(ref_of(object, namespace).identity, object)
+    rendered: Manifest  # as it was compared
+    has_random_text: bool = False  # in which alone it differs from the record
 
 
 def is_as_noted(rendered: Manifest, latest: Record) -> bool:
-    """Then the record need not be read."""
-    return (rendered.checksum, checksum(rendered.lifecycle_hooks)) == (latest.note(RENDERED), latest.note(HOOKS))
+    """Whether the record's labels show that it was made from just this render."""
+    checksums = rendered.checksum, checksum(rendered.lifecycle_hooks)
+    return checksums == (latest.note(RENDERED), latest.note(HOOKS)) and not latest.unknown_fields
 
 
-async def compare(api: Api, renders: Renders, latest: Record, recorded: Manifest, *, foreign: bool) -> Comparison:
-    inputs, namespace = renders.inputs, renders.inputs.release.namespace
+async def compare(
+    api: Api, renders: Renders, latest: Record, contents: Contents, passwords: Passwords, *, foreign: bool
+) -> Comparison:
+    """The objects in which the chart really differs from the last revision."""
+    inputs, namespace, recorded = renders.inputs, renders.inputs.release.namespace, await contents.manifest()
     same_inputs = latest.note(DIGEST) == renders.digest
-    # Then neither random text nor our labels count.
     is_unchanged = foreign or same_inputs or latest.note(NAMED) == inputs.named_digest
 
-    async def own(manifest: Manifest) -> Manifest:
-        if not (inputs.calls_lookup and is_unchanged) or manifest.checksum == latest.note(RENDERED):
-            return manifest
-        return await without_copied_fields(api, manifest, recorded.objects, namespace)
+    async def own(render: Render) -> Render:
+        if inputs.calls_lookup and is_unchanged and render.checksum != latest.note(RENDERED):
+            return await without_copied_fields(api, render, recorded.objects, namespace)
+        return render
 
     rendered = await own(await renders.first())
-    # The notes are of a render like ours. The record is of Helm's own, which knew the revision's number.
-    same_objects = rendered.checksum in (latest.note(RENDERED), recorded.checksum)
+    same_objects = rendered.checksum == latest.note(RENDERED) and not latest.unknown_fields
     if noted := latest.note(HOOKS):
         same_hooks = noted == checksum(rendered.lifecycle_hooks)
     else:
         same_hooks = same_inputs or not latest.owner
-
-    ours = {*inputs.transform.labels, MAINTENANCE, *_FLUX_LABELS} if is_unchanged else set()
+    ignored_labels = {MAINTENANCE, *_FLUX_LABELS} if is_unchanged else set()
+    if foreign or all(labels_of(object).keys().isdisjoint(inputs.labels) for object in recorded.objects):
+        ignored_labels |= inputs.labels.keys()  # the release was adopted, and its live objects have them
+    left_out = await _still_left_out(api, rendered, latest)
 
     def compared(manifest: Manifest) -> list[Json]:
-        objects = () if same_objects else [_without_labels(object, ours) for object in manifest.objects]
-        return [*objects, *(() if same_hooks else manifest.lifecycle_hooks)]
+        objects = [] if same_objects else [_without_labels(object, ignored_labels) for object in manifest.objects]
+        objects = [fields.without_fields(fields.normalised(o), left_out.get(ref_of(o, namespace), ())) for o in objects]
+        return [*objects, *(() if same_hooks else map(fields.normalised, manifest.lifecycle_hooks))]
 
-    first, theirs = compared(rendered), compared(recorded)
-    found = differing(first, first, theirs, namespace)
-    if not found or not is_unchanged:
-        return Comparison(found, rendered=rendered)
-    if found := differing(first, compared(await own(await renders.second())), theirs, namespace):
-        return Comparison(found)
-    lasting = () if same_objects else [_without_labels(object, ours) for object in recorded.objects]
-    return Comparison([], lasting, rendered)
+    async def prepared(render: Render) -> list[Json]:
+        return compared(await passwords.kept_in(await own(render), namespace))
+
+    first, theirs = compared(await passwords.kept_in(rendered, namespace)), compared(recorded)
+    found = differences(first, first, theirs, namespace)
+    exact = sorted({*found.certain, *found.possible})
+    if not exact or not (inputs.may_be_random or inputs.reads_revision):
+        return Comparison(exact, rendered, has_random_text=not exact and bool(passwords.kept))
+    if not is_unchanged and _shows_a_new_value(first, theirs, _new_values(renders, contents), namespace):
+        return Comparison(exact, rendered)
+
+    again: list[Json] | None = None
+    if inputs.reads_revision:
+        with suppress(HelmFailed):  # it may refuse to be installed over its own objects
+            as_recorded = await prepared(await renders.anew(contents.rendered_as))
+            first, again = as_recorded, first if inputs.may_be_random else as_recorded
+    if inputs.reads_time and is_unchanged:
+        await asyncio.sleep(1)  # or a time to the second would seem steady
+        again = await prepared(await renders.anew(renders.upgrade_to))
+    found = differences(first, await prepared(await renders.again()) if again is None else again, theirs, namespace)
+    # Where renders cannot tell, a needless upgrade costs little, and a missed one is a wrong result.
+    real = sorted({*found.certain, *(() if is_unchanged else found.possible)})
+    return Comparison(real, rendered, has_random_text=not real)
 
 
-async def settled(api: Api, renders: Renders, applied: Sequence[Json]) -> Manifest | None:
-    """After helm has run: a new render, if it differs from what was applied only where that was random text.
+def _new_values(renders: Renders, contents: Contents) -> set[tuple[str | None, str]]:
+    """The chart's version and each string or number that has changed: as it was, if it was, and as it is."""
+    inputs = renders.inputs
+    pairs = [
+        (find(contents.values, path), find(inputs.values, path)) for path in differing(contents.values, inputs.values)
+    ]
+    pairs.append((contents.chart.version, inputs.chart.version))
+    return {
+        (None if old in (ABSENT, None, "") else str(old), str(new))
+        for old, new in pairs
+        if type(new) in (str, int)
+        and old != new
+        and not (inputs.reads_revision and str(new) == str(renders.upgrade_to))
+    }
+
+
+def _shows_a_new_value(
+    rendered: Sequence[Json], recorded: Sequence[Json], values: Collection[tuple[str | None, str]], namespace: str
+) -> bool:
+    """Whether a field has changed exactly as a value has. Then no second render is needed to rule out chance."""
+    before = {ref_of(object, namespace): object for object in recorded}
+    for object in rendered if values else ():
+        for old, new in _changed_texts(before.get(ref_of(object, namespace), object), object):
+            if any(new == (now if was is None else old.replace(was, now)) for was, now in values):
+                return True
+    return False
+
+
+def _changed_texts(old: Json, new: Json) -> Iterator[tuple[str, str]]:
+    if old == new:
+        return
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key, item in new.items():
+            yield from _changed_texts(old.get(key, ""), item)
+    elif isinstance(old, list) and isinstance(new, list):
+        for pair in zip(old, new, strict=False):
+            yield from _changed_texts(*pair)
+    elif type(new) in (str, int):
+        yield str(old), str(new)
+
+
+async def _still_left_out(api: Api, rendered: Manifest, latest: Record) -> Mapping[Ref, Sequence[str]]:
+    """Of the objects whose record lacks some fields, those that the API server would not take now either."""
+    served = await api.discovery.served()
+
+    async def ask(object: Json) -> tuple[Ref, Sequence[str]]:
+        ref = located(served, ref_of(object, latest.namespace))
+        try:
+            wanted, live = fields.normalised(object), await get_live(api, ref)
+            names = (await Applier(api, latest.release).apply(ref, wanted, live=live, dry_run=True)).left_out
+        except Rejected:
+            names = latest.unknown_fields.get(ref.title, ())
+        return ref_of(object, latest.namespace), names
+
+    objects = [o for o in rendered.objects if located(served, ref_of(o, latest.namespace)).title in latest.left_out]
+    return dict(await for_each(objects, ask))
+
+
+async def settled_render(api: Api, renders: Renders, applied: Manifest) -> Manifest | None:
+    """After a change: a new render, if it differs from what was applied only where that was random text.
 
     A password that the chart finds again by `lookup` is random no more, and neither is a checksum of it. Two later
     renders agree on that checksum, and so cannot show that the release's other one is as good.
     """
-    first, namespace = await renders.first(), renders.inputs.release.namespace
-    if not renders.inputs.calls_lookup or first.checksum == checksum(applied):
+    inputs, namespace = renders.inputs, renders.inputs.release.namespace
+    if not inputs.calls_lookup or len(renders.made) < 2 or renders.made[0].checksum == renders.made[1].checksum:
         return None
-    now = await without_copied_fields(api, await renders.anew(), applied, namespace)
-    return None if differing(applied, first.objects, now.objects, namespace) else now
+    now = await renders.anew((renders.upgrade_to or 1) + 1)
+    now = await without_copied_fields(api, now, applied.objects, namespace)
+    again, later = ([*map(fields.normalised, render.objects)] for render in (renders.made[1], now))
+    return None if differences(applied.objects, again, later, namespace).certain else now
 
 
-def _without_labels(object: Json, keys: set[str]) -> Json:
-    if not keys:
-        return object
-    labels = {key: value for key, value in labels_of(object).items() if key not in keys}
+async def without_copied_fields(api: Api, rendered: Render, recorded: Sequence[Json], namespace: str) -> Render:
+    """Leaves out what a chart has copied from its own live objects by `lookup`, such as a claim's `volumeName`."""
+    served = await api.discovery.served()
+    before = {ref_of(object, namespace): object for object in recorded}
+
+    async def one(object: Json) -> Json:
+        ref = ref_of(object, namespace)
+        if ref not in before or same(object, before[ref]):
+            return object
+        return without_copies(object, before[ref], await get_live(api, located(served, ref)))
+
+    return replace(rendered, objects=await for_each(rendered.objects, one))
+
+
+def without_copies(wanted: Json, recorded: Json, live: Json) -> Json:
+    """`wanted` without the fields that the record lacks and the live object has already."""
+    if all(isinstance(one, dict) for one in (wanted, recorded, live)):
+        copied = {key for key in wanted if recorded.get(key) is None and same(wanted[key], live.get(key))}
+        own = {key: without_copies(wanted[key], recorded.get(key), live.get(key)) for key in wanted.keys() - copied}
+        return own | dict.fromkeys(copied & recorded.keys())
+    if all(isinstance(one, list) and len(one) == len(wanted) for one in (wanted, recorded, live)):
+        return [*map(without_copies, wanted, recorded, live)]
+    return wanted
+
+
+def _without_labels(object: Json, keys: Collection[str]) -> Json:
+    labels = {
+        key: value for key, value in labels_of(object).items() if key not in keys and key not in fields.MANAGED_BY
+    }
     return object | {"metadata": object["metadata"] | {"labels": labels}}

@@ -1,9 +1,10 @@
 """A module's `crds/`, which the operator applies itself, as Helm never upgrades or removes them."""
 
 import asyncio
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from types import MappingProxyType
 
 from addon_operator.chart.crd_files import Shipped
 from addon_operator.chart.encrypted import encryption_of
@@ -12,6 +13,7 @@ from addon_operator.errors import OperatorError
 from addon_operator.kube.api import Api, retry_on_conflict
 from addon_operator.kube.conditions import condition_of, is_true
 from addon_operator.kube.discovery import CRDS
+from addon_operator.kube.transport import delays
 from addon_operator.release.change import paused_refusal
 from addon_operator.release.crd_changes import CREATED_BY, applied, migration_for, with_defaults
 from addon_operator.release.crd_migration import migrate
@@ -29,12 +31,48 @@ def _blamed_on(item: Shipped) -> Iterator[None]:
         raise OperatorError(f"{item.source}: {item.name}: {error}") from None
 
 
+async def until_served(api: Api, crds: Sequence[Json]) -> None:
+    """Waits until the objects of these live CRDs can be written."""
+    await for_each(crds, partial(_until_established, api))
+    await _until_discovered(api, crds)
+
+
+async def _until_established(api: Api, live: Json) -> None:
+    name, pauses = live["metadata"]["name"], delays(0.1, 1)
+    deadline = asyncio.get_running_loop().time() + ESTABLISHED_SECONDS
+    while True:
+        if not live or "deletionTimestamp" in live["metadata"]:
+            raise OperatorError(f"CRD {name} is being deleted")
+        if is_true(live, "Established"):
+            return
+        names = condition_of(live, "NamesAccepted")
+        if names.get("status") == "False" or asyncio.get_running_loop().time() > deadline:
+            raise OperatorError(f"CRD {name} is not established: {names.get('message')}")
+        await asyncio.sleep(next(pauses))
+        live = await api.get(CRDS, None, name)
+
+
+async def _until_discovered(api: Api, crds: Sequence[Json]) -> None:
+    """Discovery lags a moment behind `Established`, and hooks and helm go by discovery."""
+    specs = [crd["spec"] for crd in crds]
+    apis = {
+        f"{spec['group']}/{v['name']}/{spec['names']['kind']}"
+        for spec in specs
+        for v in spec["versions"]
+        if v["served"]
+    }
+    for pause in (0, 0.05, 0.2, 0.5, 1, 2) if crds else ():
+        await asyncio.sleep(pause)
+        if apis <= {*(await api.discovery.refresh()).apis}:
+            return
+
+
 class Crds:
     def __init__(self, api: Api, settings: Settings) -> None:
         self._api, self._labels = api, dict(settings.extra_labels)
         self._namespace, self._creator = settings.namespace, f"{settings.namespace}/{settings.config_map}"
 
-    async def apply(self, shipped: Collection[Shipped], paused: Mapping[str, str]) -> None:
+    async def apply(self, shipped: Collection[Shipped], paused: Mapping[str, str] = MappingProxyType({})) -> None:
         """Returns when all are established. `paused` has the names of CRDs that must not change, with their modules."""
         for item in (item for item in shipped if item.is_crd and item.name in paused):
             with _blamed_on(item):
@@ -44,9 +82,7 @@ class Crds:
         by_name: dict[str, list[Shipped]] = {}
         for item in crds:
             by_name.setdefault(item.name, []).append(item)
-        await for_each(by_name.values(), self._establish)
-        if crds:
-            await self._discover(crds)
+        await _until_discovered(self._api, await for_each(by_name.values(), self._establish))
         for item in shipped:
             if not item.is_crd:
                 with _blamed_on(item):
@@ -60,25 +96,13 @@ class Crds:
         after = await self._api.request("PUT", CRDS.path(None, crd["metadata"]["name"]), wanted, {"dryRun": "All"})
         return bool(after["spec"] != live["spec"])
 
-    async def _discover(self, crds: list[Shipped]) -> None:
-        """Discovery lags a moment behind `Established`, and hooks and helm go by discovery."""
-        specs = [item.object["spec"] for item in crds]
-        apis = {
-            f"{spec['group']}/{version['name']}/{spec['names']['kind']}"
-            for spec in specs
-            for version in spec["versions"]
-            if version.get("served")
-        }
-        for pause in (0, 0.05, 0.2, 0.5, 1, 2):
-            await asyncio.sleep(pause)
-            if apis <= {*(await self._api.discovery.refresh()).apis}:
-                return
-
-    async def _establish(self, namesakes: list[Shipped]) -> None:
+    async def _establish(self, namesakes: list[Shipped]) -> Json:
         for item in namesakes:
             with _blamed_on(item):
                 live = await retry_on_conflict(partial(self._apply_crd, item.object))
-        await self._established(item, live)
+        with _blamed_on(item):
+            await _until_established(self._api, live)
+        return live
 
     async def _apply_crd(self, crd: Json) -> Json:
         live = await self._api.get(CRDS, None, crd["metadata"]["name"])
@@ -97,19 +121,6 @@ class Crds:
         metadata = {"namespace": self._namespace} | object["metadata"]
         wanted = object | {"metadata": metadata}
         await self._api.update(resource, metadata["namespace"], metadata["name"], lambda live: live or wanted)
-
-    async def _established(self, item: Shipped, live: Json) -> None:
-        deadline, pause = asyncio.get_running_loop().time() + ESTABLISHED_SECONDS, 0.1
-        while True:
-            if not live or "deletionTimestamp" in live["metadata"]:
-                raise OperatorError(f"{item.source}: CRD {item.name} is being deleted")
-            if is_true(live, "Established"):
-                return
-            names = condition_of(live, "NamesAccepted")
-            if names.get("status") == "False" or asyncio.get_running_loop().time() > deadline:
-                raise OperatorError(f"{item.source}: CRD {item.name} is not established: {names.get('message')}")
-            await asyncio.sleep(pause := min(pause * 2, 1))
-            live = await self._api.get(CRDS, None, item.name)
 
     async def created_by_us(self, name: str) -> Json:
         """The live CRD, if this operator created it."""

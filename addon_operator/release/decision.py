@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from addon_operator.chart.manifests import Ref
 from addon_operator.errors import OperatorError
-from addon_operator.release.records import DIGEST, REJECTED, RENDERED, UNPROVEN, Record
+from addon_operator.release.records import DIGEST, REJECTED, RENDERED, UNCHECKED, UNPROVEN, Record
 
 
 class Need(Enum):
@@ -16,6 +16,7 @@ class Need(Enum):
     RELABEL = auto()  # other inputs give the same objects, so only note them
     INSTALL = auto()
     UPGRADE = auto()
+    HEAL = auto()  # make the last revision again
     STAY_ROLLED_BACK = auto()
     REFUSE = auto()
 
@@ -32,7 +33,7 @@ class Situation:
     foreign: bool = False  # neither we nor the Go operator made the release
     adopt: bool = False
     forced: bool = False
-    calls_lookup: bool = False
+    asks_cluster: bool = False  # the same inputs may give other objects
     absent: Sequence[Ref] = ()
     differing: Sequence[Ref] | None = None  # between the last revision and a render; None before one
 
@@ -51,13 +52,16 @@ def decide(seen: Situation) -> Decision:
         return Decision(Need.UPGRADE, "it was asked for")
     if latest.note(REJECTED) == seen.digest:
         return Decision(Need.STAY_ROLLED_BACK)
-    if latest.note(DIGEST) == seen.digest and not seen.calls_lookup and not seen.absent:
-        return Decision(Need.NOTHING)
-    if seen.differing is None:
+    if latest.note(UNCHECKED):
+        return Decision(Need.UPGRADE, f"revision {latest.revision} was not finished")
+    is_known = latest.note(DIGEST) == seen.digest and not seen.asks_cluster
+    if seen.differing is None and not is_known:
         return Decision(Need.COMPARE)
     if seen.differing:
         return Decision(Need.UPGRADE, f"the chart renders {listed(seen.differing)} differently")
-    return Decision(Need.UPGRADE, f"{listed(seen.absent)} is absent") if seen.absent else Decision(Need.RELABEL)
+    if seen.absent:
+        return Decision(Need.HEAL, f"{listed(seen.absent)} is absent")
+    return Decision(Need.NOTHING if is_known else Need.RELABEL)
 
 
 def is_frozen(history: Sequence[Record], *, paused: bool, was_installed: bool) -> bool:
@@ -94,9 +98,21 @@ def unfinished_revisions(history: Sequence[Record]) -> tuple[Record | None, list
     return whole, [record for record in since if not whole or record.revision > whole.revision]
 
 
-def earlier_tries(history: Sequence[Record], digest: str) -> list[Record]:
-    """The failed revisions of these inputs. One try stands for all, so that they push out no revision that worked."""
-    return [r for r in unfinished_revisions(history)[1] if r.status == "failed" and r.note(DIGEST) == digest]
+def outdated_records(history: Sequence[Record], limit: int) -> list[Record]:
+    """The records that may go now that the last one has ended. A `limit` of 0 keeps any number.
+
+    One try of the same inputs stands for all, so that they push out no revision that worked.
+    """
+    latest = history[-1]
+    whole, tries = unfinished_revisions(history[:-1])
+    if whole:  # before a first install has worked, there is nothing to return to
+        tries = [record for record in tries if record.note(DIGEST) == latest.note(DIGEST)]
+    others = [record for record in history[:-1] if record not in tries]
+    surplus = max(len(others) + 1 - limit, 0) if limit else 0
+    if latest.status != "deployed":
+        is_rollback = latest.note(DIGEST) in {record.note(DIGEST) for record in _whole(history)}
+        others = [] if is_rollback else [record for record in others if record != whole]  # its target must stay
+    return [*tries, *others[:surplus]]
 
 
 def rollback_target(history: Sequence[Record]) -> Record | None:

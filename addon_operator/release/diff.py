@@ -3,37 +3,40 @@
 import difflib
 from collections.abc import Sequence
 
-from addon_operator.chart.manifests import Ref, merge_patch, ref_of
+from addon_operator.chart.manifests import Ref, ref_of
 from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json
-from addon_operator.kube.api import Api, UnknownKind
+from addon_operator.kube.api import UnknownKind
+from addon_operator.release.apply import Applier
 from addon_operator.release.drift import content
+from addon_operator.release.fields import normalised
 from addon_operator.release.masking import masked
 from addon_operator.values.masking import Masker
 
 
 async def diff(
-    api: Api, namespace: str, deployed: Sequence[Json], wanted: Sequence[Json], masker: Masker | None
+    applier: Applier, namespace: str, deployed: Sequence[Json], wanted: Sequence[Json], masker: Masker | None
 ) -> str:
     """Without a masker, secrets show."""
     before = {ref_of(object, namespace).identity: object for object in deployed}
     parts = []
-    for object in wanted:
+    for object in map(normalised, wanted):
         ref = ref_of(object, namespace)
-        parts.append(await _of_object(api, ref, before.pop(ref.identity, None), object, masker))
+        parts.append(await _of_object(applier, ref, before.pop(ref.identity, None), object, masker))
     for object in before.values():
-        parts.append(await _of_object(api, ref_of(object, namespace), object, None, masker))
+        parts.append(await _of_object(applier, ref_of(object, namespace), object, None, masker))
     return "".join(parts) or "No diff found\n"
 
 
-async def _of_object(api: Api, ref: Ref, old: Json, new: Json, masker: Masker | None) -> str:
+async def _of_object(applier: Applier, ref: Ref, old: Json, new: Json, masker: Masker | None) -> str:
+    api = applier.api
     try:
         resource = await api.resource(ref.kind, ref.api_version)
         live = await api.get(resource, ref.namespace, ref.name) if ref.name else None
     except UnknownKind:
         live = None
     if live and new:
-        new = await api.patch(resource, ref.namespace, ref.name, merge_patch(old, new), dryRun="All")
+        new = (await applier.apply(ref, new, [old] if old else [], live, dry_run=True)).live
     if masker:
         live, new = live and masked(live, masker), new and masked(new, masker, live)
     lines = [yamlio.dump(content(object)).splitlines(keepends=True) if object else [] for object in (live, new)]

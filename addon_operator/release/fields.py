@@ -1,79 +1,154 @@
-"""Gives live objects the values that their chart sets, where Helm's own patch misses them."""
+"""An object in the form that server-side apply needs, and its merge with the live one where that cannot work. Pure."""
 
-from collections.abc import Sequence
+import base64
+from collections.abc import Collection, Iterator, Sequence
 
-from addon_operator import logs
-from addon_operator.chart.manifests import Ref, is_custom
+from addon_operator.chart.inputs import ReleaseKey
+from addon_operator.chart.manifests import is_custom, is_secret, ref_of, with_entries
 from addon_operator.documents.jsonio import Json, same
-from addon_operator.documents.paths import ABSENT, split_pointer
-from addon_operator.kube.api import Api, ApiError
+from addon_operator.documents.paths import ABSENT, Steps
 from addon_operator.release import drift
-from addon_operator.release.facts import ObjectFacts, Owner
-from addon_operator.release.live import find_resource
+from addon_operator.release.facts import CRD
 
-# Helm's patch tells the items of these lists apart by one key, which two items may share. It gets the rest of a
-# built-in kind right, so whatever else differs afterwards is the work of the chart's own hooks or of a controller.
-_AMBIGUOUS_LISTS = {"ports", "topologySpreadConstraints", "hostAliases"}
+MANAGED_BY = {"app.kubernetes.io/managed-by": "Helm"}
 
-log = logs.logger("helm")
-
-
-def may_be_missed(ref: Ref, wanted: Json) -> bool:
-    """A custom resource gets only what differs between two manifests, whatever the live object has."""
-    return is_custom(ref) or _has_ambiguous_list(wanted.get("spec"))
+_SET_BY_THE_SERVER = ("creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid")
+# The lists of built-in kinds whose items are told apart by a key, which no two may share.
+_KEYED_LISTS = ("hostAliases", "imagePullSecrets", "ports", "topologySpreadConstraints", "volumeMounts", "volumes")
+_EMPTY: tuple[Json, ...] = (None, "", [])
 
 
-def _has_ambiguous_list(value: Json) -> bool:
+def normalised(object: Json) -> Json:
+    """The object as it is compared, planned, stored and sent."""
+    ref = ref_of(object, "")
+    metadata = {key: value for key, value in object["metadata"].items() if key not in _SET_BY_THE_SERVER}
+    object = object | {"metadata": metadata}
+    if is_secret(object):
+        return _with_data(object)
+    if "spec" in object and not is_custom(ref) and ref.identity[:2] != CRD:
+        return object | {"spec": _without_repeats(object["spec"])}
+    return object
+
+
+def _with_data(secret: Json) -> Json:
+    """Moves `stringData` to `data`, from where a key that is dropped really goes. A value that is not text stays."""
+    texts, data = secret.get("stringData") or {}, secret.get("data") or {}
+    if not isinstance(texts, dict) or not isinstance(data, dict):
+        return secret
+    wrong = {key: text for key, text in texts.items() if not isinstance(text, str | None)}
+    data = data | {key: base64.b64encode((texts[key] or "").encode()).decode() for key in texts.keys() - wrong.keys()}
+    rest = {key: value for key, value in secret.items() if key not in ("data", "stringData")}
+    return rest | {part: values for part, values in (("data", data), ("stringData", wrong)) if values}
+
+
+def _without_repeats(value: Json, key: str = "") -> Json:
     if isinstance(value, dict):
-        return bool(value.keys() & _AMBIGUOUS_LISTS) or any(map(_has_ambiguous_list, value.values()))
-    return isinstance(value, list) and any(map(_has_ambiguous_list, value))
-
-
-async def mend(api: Api, ref: Ref, wanted: Json, live: Json, ignored: Sequence[str]) -> None:
-    """After an upgrade, once."""
-    found = drift.differences(wanted, live, ignored)
-    found = [d for d in found if is_custom(ref) or _AMBIGUOUS_LISTS & {*split_pointer(d.pointer)}]
-    try:
-        if found and (resource := await find_resource(api, ref)):
-            correction = await drift.correction(api, resource, live, found)
-            if correction.differences:
-                await drift.correct(api, resource, live, correction)
-                log.info(f"{ref.title} lacked {', '.join(d.pointer for d in correction.differences)}; mended")
-    except ApiError as error:
-        if error.is_transient or error.status == 409:  # the module's next try looks again
-            raise
-        log.warn(f"{ref.title} cannot be given all the fields that its chart sets", error=str(error))
-
-
-async def clear_the_way(api: Api, facts: ObjectFacts, ignored: Sequence[str]) -> None:
-    """Before an upgrade, undo an edit that Helm's patch would make invalid, such as a `value` over a `valueFrom`."""
-    if facts.owner is not Owner.THIS_RELEASE or facts.recorded is None or facts.wanted is None or is_custom(facts.ref):
-        return
-    found = [
-        d for d in drift.differences(facts.recorded, facts.live, ignored) if d.operation["op"] == "add" and d.parent
+        return {name: _without_repeats(item, name) for name, item in value.items()}
+    if not isinstance(value, list):
+        return value
+    if key == "env" and all(isinstance(item, dict) for item in value):
+        return _without_overridden(value)
+    return [
+        _without_repeats(item) for at, item in enumerate(value) if key not in _KEYED_LISTS or item not in value[:at]
     ]
-    try:
-        if found and (resource := await find_resource(api, facts.ref)):
-            correction = await drift.correction(api, resource, facts.live, found)
-            if correction.replaces_parents:
-                await drift.correct(api, resource, facts.live, correction)
-    except ApiError as error:
-        log.debug(f"An edit of {facts.ref.title} is left to Helm", error=str(error))
 
 
-def with_live_values(wanted: Json, recorded: Json, live: Json, ignored: Sequence[str]) -> Json:
-    """`wanted`, with each ignored field as it is live, unless the chart's own value for it has changed."""
-    for path in map(split_pointer, ignored):
-        ours, theirs = drift.value_at(wanted, wanted, path), drift.value_at(live, wanted, path)
-        if ours is not ABSENT and theirs is not ABSENT and same(ours, drift.value_at(recorded, wanted, path)):
-            wanted = _with(wanted, path, theirs)
+def _without_overridden(variables: Sequence[Json]) -> list[Json]:
+    """Drops each variable that a later one overrides, unless one up to that refers to it as `$(NAME)`."""
+    kept: list[Json] = []
+    for variable in variables:
+        name = variable.get("name")
+        before = max((at for at, other in enumerate(kept) if other.get("name") == name), default=None)
+        if before is None:
+            kept.append(variable)
+        elif not any(f"$({name})" in str(other.get("value")) for other in (*kept[before + 1 :], variable)):
+            kept = [*kept[:before], *kept[before + 1 :], variable]
+        elif variable != kept[before] or "$(" in str(variable.get("value")):
+            kept.append(variable)
+    return kept
+
+
+def with_helms_marks(object: Json, release: ReleaseKey) -> Json:
+    names = {"meta.helm.sh/release-name": release.name, "meta.helm.sh/release-namespace": release.namespace}
+    return with_entries(with_entries(object, "labels", MANAGED_BY), "annotations", names)
+
+
+def without_empty_values(wanted: Json, earlier: Sequence[Json], live: Json) -> Json:
+    """Leaves out each `""`, `[]` and null that someone else has filled in. `earlier` is the object in the records."""
+    if isinstance(wanted, dict) and isinstance(live, dict):
+        kept = {}
+        for key, value in wanted.items():
+            olds = [old.get(key) for old in earlier if isinstance(old, dict)]
+            if value not in _EMPTY:
+                kept[key] = without_empty_values(value, olds, live.get(key))
+            elif live.get(key) in _EMPTY or not all(old in _EMPTY for old in olds):
+                kept[key] = value
+        return kept
+    if isinstance(wanted, list) and isinstance(live, list):
+        lists = [drift.counterparts(wanted, old) for old in (live, *earlier) if isinstance(old, list)]
+        return [without_empty_values(item, olds, there) for item, there, *olds in zip(wanted, *lists, strict=True)]
     return wanted
 
 
-def _with(document: Json, path: Sequence[str], value: Json) -> Json:
-    if not path:
-        return value
+def with_live_values(wanted: Json, earlier: Sequence[Json], live: Json, ignored: Sequence[str]) -> Json:
+    """`wanted`, with each field of `driftIgnore` as it is live, unless the chart's own value for it has changed."""
+    for path in drift.ignored_paths(wanted, ignored):
+        ours, theirs = drift.value_at(wanted, wanted, path), drift.value_at(live, wanted, path)
+        is_unchanged = bool(earlier) and all(same(ours, drift.value_at(old, wanted, path)) for old in earlier)
+        if ours is not ABSENT and theirs is not ABSENT and is_unchanged:
+            wanted = with_field(wanted, path, theirs)
+    return wanted
+
+
+def with_field(document: Json, path: Sequence[str | int], value: Json) -> Json:
+    """A copy with `value` at a path that may lead through lists. ABSENT removes the field."""
     copy = document.copy()
     step: Json = int(path[0]) if isinstance(copy, list) else path[0]
-    copy[step] = _with(copy[step], path[1:], value)
+    if path[1:]:
+        copy[step] = with_field(copy[step], path[1:], value)
+    elif value is ABSENT:
+        del copy[step]
+    else:
+        copy[step] = value
     return copy
+
+
+def fields_of(value: Json, above: str = "", steps: Steps = ()) -> Iterator[tuple[str, Steps, Json]]:
+    """Each field at any depth: its name as the API server writes it, its path, and its value."""
+    for step, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+        name = _name_below(above, step)
+        yield name, (*steps, step), item
+        yield from fields_of(item, name, (*steps, step))
+
+
+def without_fields(object: Json, names: Collection[str]) -> Json:
+    for path in reversed([path for name, path, _ in fields_of(object) if name in names] if names else []):
+        object = with_field(object, path, ABSENT)
+    return object
+
+
+def _name_below(above: str, step: str | int) -> str:
+    return f"{above}[{step}]" if isinstance(step, int) else f"{above}.{step}".removeprefix(".")
+
+
+def merged(wanted: Json, earlier: Sequence[Json], live: Json, whole: Collection[str], name: str = "") -> Json:
+    """The live object with all that `wanted` sets, and without what only its `earlier` forms set.
+
+    The maps that are named in `whole` lose what others have added to them.
+    """
+    if name in whole:
+        return wanted
+    if isinstance(wanted, dict) and isinstance(live, dict):
+        olds = [old for old in earlier if isinstance(old, dict)]
+        theirs = {key: value for key, value in live.items() if all(old.get(key) in _EMPTY for old in olds)}
+        return theirs | {
+            key: merged(value, [old.get(key) for old in olds], live.get(key), whole, _name_below(name, key))
+            for key, value in wanted.items()
+        }
+    if isinstance(wanted, list) and isinstance(live, list) and (key_of := drift.item_key(wanted)):
+        lists = [old for old in earlier if isinstance(old, list)]
+        rows = zip(wanted, *(drift.counterparts(wanted, other) for other in (live, *lists)), strict=True)
+        ours = [merged(item, its, there, whole, _name_below(name, at)) for at, (item, there, *its) in enumerate(rows)]
+        known = {key_of(item) for items in (wanted, *lists) for item in items}
+        return [*ours, *(item for item in live if key_of(item) not in known)]
+    return wanted

@@ -1,6 +1,6 @@
 """The one gate that every deletion passes. Plain functions, to be asked with fresh facts just before deleting."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from enum import StrEnum
 from itertools import chain
@@ -22,6 +22,7 @@ from addon_operator.release.facts import (
     ObjectFacts,
     Owner,
     Rules,
+    claim_prefixes,
     deletes_its_claims,
 )
 
@@ -54,12 +55,14 @@ def missing_confirmation(module: str, *, asked_for: bool, confirmed: Collection[
     return f"uninstalling it needs confirmation: {way_on}"
 
 
-def kept_objects(leaving: Sequence[ObjectFacts], wanted: Collection[Identity], rules: Rules) -> dict[Identity, Kept]:
-    """Those of the live objects that must stay. The release goes on having `wanted`.
+def kept_objects(
+    leaving: Sequence[ObjectFacts], wanted: Collection[Identity], rules: Rules, spared: Mapping[Identity, Kept]
+) -> dict[Identity, Kept]:
+    """Those of the live objects that must stay. The release goes on having `wanted`, and `spared` stay in any case.
 
     Each of the others may be deleted, once its `owned_data` is cut loose from it.
     """
-    kept: dict[Identity, Kept] = {}
+    kept = dict(spared)
     # Deleting a CRD or a Namespace deletes all that is in it, so their turn comes when the rest is known.
     in_order = sorted(leaving, key=lambda facts: (facts.kind == NAMESPACE, facts.kind == CRD))
     while True:  # a kept object is data, so it may be a reason to keep another
@@ -83,19 +86,25 @@ def kept_objects(leaving: Sequence[ObjectFacts], wanted: Collection[Identity], r
 
 def owned_data(facts: ObjectFacts, rules: Rules, kept: Collection[Identity]) -> list[Dependent]:
     """The data that would go with an object, or be left without it. This change keeps `kept`."""
-    return [one for one in facts.dependents if one.data.ref.identity in kept or _is_data(one.data, rules)]
+    return [one for one in facts.dependents if one.data.ref.identity in kept or _is_data(one, rules)]
 
 
-def _is_data(facts: ObjectFacts, rules: Rules) -> bool:
+def _is_data(dependent: Dependent, rules: Rules) -> bool:
     """`release.deleteData` speaks for the module's own data alone."""
+    facts = dependent.data
     if facts.kind == CRD and facts.contents != frozenset():
         return True
     if module := labels_of(facts.live).get(KEPT_FROM):
         return not rules.delete_data or module != rules.module
-    is_shared = (
-        facts.owner in _OTHERS or bool(facts.needed_by) or facts.ref.identity == (*NAMESPACE, "", rules.own_namespace)
+    if facts.kind not in _HOLD_DATA:
+        return False
+    if not rules.delete_data or facts.owner in _OTHERS or dependent.link.owner in _OTHERS:
+        return True
+    created, owner_created = (
+        live["metadata"].get("creationTimestamp", "") for live in (facts.live, dependent.link_owner)
     )
-    return facts.kind in _HOLD_DATA and (not rules.delete_data or is_shared)
+    is_shared = bool(facts.needed_by) or facts.ref.name == rules.own_namespace or created < owner_created
+    return facts.kind == NAMESPACE and is_shared
 
 
 def _owns_data(facts: ObjectFacts, rules: Rules, kept: Collection[Identity]) -> Kept | None:
@@ -116,11 +125,12 @@ def _leaves_data(leaving: Sequence[ObjectFacts], rules: Rules, kept: dict[Identi
         found.is_orphan or facts.kind in (CLAIM, VOLUME) for facts in others if (found := kept.get(facts.ref.identity))
     )
     owned = (one.data for facts in others for one in owned_data(facts, rules, ()))
-    return rules.has_left_data or stays or any(data.kind != SECRET for data in owned)
+    has_unknown_claims = any(facts.has_unknown_dependents and claim_prefixes(facts.live) for facts in others)
+    return rules.has_left_data or stays or has_unknown_claims or any(data.kind != SECRET for data in owned)
 
 
 def _opens_data(facts: ObjectFacts, *, leaves_data: bool) -> Kept | None:
-    if leaves_data and facts.kind == SECRET:
+    if leaves_data and facts.kind == SECRET and facts.may_hold_password:
         return Kept("it may hold the password of data that is kept")
     return None
 
@@ -166,6 +176,14 @@ def _holds_data(facts: ObjectFacts, rules: Rules, going: set[Identity], staying:
     if facts.needed_by:
         return Kept(f"it holds objects of {facts.needed_by}")
     return Kept("it holds objects that stay") if any(key[2] == facts.ref.name for key in staying) else None
+
+
+def against_deleting_hook(facts: ObjectFacts, rules: Rules) -> str:
+    """Why one of Helm's hooks may not be deleted by its policy, or nothing. As with Helm, `keep` does not count."""
+    if facts.kind in (CRD, NAMESPACE) or facts.paused_module:
+        return "it may hold data"
+    kept = _holds_data(facts, rules, set(), ()) or _owns_data(facts, rules, ())
+    return kept.reason if kept else ""
 
 
 def against_replacing(facts: ObjectFacts, rules: Rules) -> str:

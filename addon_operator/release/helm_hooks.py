@@ -1,30 +1,43 @@
-"""Says which of a chart's hooks helm is waiting for, and stops a helm that waits for one that is no longer wanted."""
+"""Runs a chart's Helm hooks as Helm does, and says meanwhile which one is awaited, and why."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from addon_operator import logs
-from addon_operator.chart.helm import HelmFailed
-from addon_operator.chart.inputs import ReleaseKey
-from addon_operator.chart.manifests import Ref, ref_of
+from addon_operator.chart.manifests import Manifest, Ref, hook_delete_policies, ref_of
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
+from addon_operator.kube.api import Query
+from addon_operator.kube.conditions import condition_of, is_true
+from addon_operator.kube.mirror import Mirror
 from addon_operator.kube.pods import has_started
+from addon_operator.release import keeping
+from addon_operator.release.apply import Applier
+from addon_operator.release.change import Action, Change, ObjectChange, hook_deletions
+from addon_operator.release.crds import until_served
 from addon_operator.release.diagnosis import Diagnosis, diagnose, parts_of
-from addon_operator.release.live import get_live
-from addon_operator.release.progress import Progress
-from addon_operator.release.records import Record, Records
+from addon_operator.release.facts import CLAIM, CRD, JOB, NAMESPACE, POD, VOLUME
+from addon_operator.release.live import get_live, located
+from addon_operator.release.observe import Recorded
+from addon_operator.release.records import OpenRecord, Record, Records
 from addon_operator.release.wait import Superseded
+from addon_operator.release.writer import Writer
 
 _LOOK_EVERY_SECONDS = 2
 
 log = logs.logger("helm")
 
+IsOutdated = Callable[[Ref], Awaitable[bool]]  # whether a hook is no longer worth waiting for
+
+
+class HookFailed(OperatorError):
+    pass
+
 
 async def unfinished_hook(records: Records, record: Record) -> tuple[Ref, Json] | None:
-    """The Job or pod that helm waits for in this revision, or that has failed, if it still exists."""
+    """The Job or pod that this revision waits for, or that has failed, if it still exists."""
     for hook in (await records.contents(record)).unfinished_hooks:
         ref = ref_of(hook, record.namespace)
         if ref.kind in ("Job", "Pod") and (live := await get_live(records.api, ref)):
@@ -32,71 +45,135 @@ async def unfinished_hook(records: Records, record: Record) -> tuple[Ref, Json] 
     return None
 
 
+def outcome_of(live: Json) -> str:
+    """`Succeeded`, `Failed`, or nothing while a Job or pod runs."""
+    if live["kind"] == "Job":
+        return "Succeeded" if is_true(live, "Complete") else "Failed" if is_true(live, "Failed") else ""
+    phase = (live.get("status") or {}).get("phase")
+    return str(phase) if live["kind"] == "Pod" and phase in ("Succeeded", "Failed") else ""
+
+
 @dataclass
 class HelmHooks:
-    """Those of one revision, during one helm command."""
+    """Those of one revision. `timeout` is for each Job or pod."""
 
-    records: Records
-    release: ReleaseKey
-    revision: int
-    progress: Progress
-    is_outdated: Callable[[Ref], Awaitable[bool]] | None = None
+    writer: Writer
+    record: OpenRecord
+    manifest: Manifest
+    timeout: float
+    is_outdated: IsOutdated | None = None
     _told: set[str] = field(default_factory=set)
-    _is_waiting: bool = False
 
-    def waits_for_none(self) -> bool:
-        return not self._is_waiting
+    async def run(self, event: str) -> bool:
+        """Returns whether there were any. Raises Superseded if one that has not started is no longer wanted."""
+        hooks = self.manifest.hooks_of(event)
+        made: list[Json] = []  # with the names that they got
+        present: Change | None = None
+        for at, hook in enumerate(hooks):
+            try:
+                present = present or await self._look_at(hooks[at:])
+                made.append(await self._make(hook, event, present))
+                if ref_of(hook, "").identity[:2] in (JOB, POD):
+                    present = None  # it may do anything
+                    await self.record.save()
+                    await self._wait_for(self._ref(made[-1]))
+            except OperatorError as error:
+                self.record.note_hook(hook, event, "Failed")
+                with suppress(OperatorError):
+                    await self._delete(made[at:], "hook-failed")
+                    await self._delete(made[:at], "hook-succeeded")
+                if error.is_outage:
+                    raise
+                raise HookFailed(f"the {event} hook failed: {error}") from error
+            self.record.note_hook(hook, event, "Succeeded")
+        await self._delete(made, "hook-succeeded")
+        return bool(hooks)
 
-    async def follow(self, command: Awaitable[None]) -> None:
-        """Returns or raises as `command` does, unless it has to stop that: then it raises Superseded."""
-        work = asyncio.ensure_future(command)
-        watching = asyncio.create_task(self._until_in_vain(), name=f"hooks of {self.release}")
+    def _ref(self, hook: Json) -> Ref:
+        return ref_of(hook, self.writer.release.key.namespace)
+
+    async def _look_at(self, hooks: Sequence[Json]) -> Change:
+        """Those of the hooks that exist, each with whether it may be deleted."""
+        observer = self.writer.observer()
+        return hook_deletions(await observer.facts(Recorded(hooks), []), observer.rules)
+
+    async def _make(self, hook: Json, event: str, present: Change) -> Json:
+        api = self.writer.api
+        await self.writer.may_write()
+        self.record.note_hook(hook, event, "Running")
+        ref = located(await api.discovery.served(), self._ref(hook))
+        found = next((one for one in present.objects if one.ref.identity == ref.identity), None)
+        live, policies = found.facts.live if found else None, hook_delete_policies(hook) or ["before-hook-creation"]
+        # One that has ended is deleted by its own policy too, in case a kill came before that.
+        if (
+            found
+            and found.action is Action.DELETE
+            and {"before-hook-creation", f"hook-{outcome_of(live).lower()}"} & {*policies}
+        ):
+            await self._delete_and_wait([found])
+            live = None
+        if live and found and (found.facts.paused_module or ref.identity[:2] in (CLAIM, VOLUME, NAMESPACE)):
+            return hook
+        live = (await Applier(api, None, objects=self.manifest.without_tests).apply(ref, hook, live=live)).live
+        if ref.identity[:2] == CRD:
+            await until_served(api, [live])
+        return hook | {"metadata": hook["metadata"] | {"name": live["metadata"]["name"]}}
+
+    async def _delete(self, hooks: Sequence[Json], policy: str) -> None:
+        if hooks := [hook for hook in reversed(hooks) if policy in hook_delete_policies(hook)]:
+            await self._delete_and_wait((await self._look_at(hooks)).of(Action.DELETE))
+
+    async def _delete_and_wait(self, doomed: Sequence[ObjectChange]) -> None:
+        await keeping.cut_loose(self.writer.api, doomed, delete_data=self.writer.rules.delete_data)
+        for hook in doomed:
+            await keeping.delete(self.writer.api, hook)
+            await keeping.until_gone(self.writer.api, hook, self.timeout)
+
+    async def _wait_for(self, ref: Ref) -> None:
+        """Follows it by a watch, since a Job with a time to live may be gone as soon as it has ended."""
+        api, progress = self.writer.api, self.writer.progress
+        ended: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
+
+        def changed(_: object) -> None:
+            live = mirror.objects.get((ref.namespace, ref.name))
+            if mirror.complete and not ended.done() and (live is None or outcome_of(live)):
+                ended.set_result(live)
+
+        query = Query(await api.resource(ref.kind, ref.api_version), ref.namespace, fields=f"metadata.name={ref.name}")
+        mirror = Mirror(self.writer.watches, query, changed)
+        deadline = asyncio.get_running_loop().time() + self.timeout
         try:
-            await asyncio.wait([work, watching], return_when=asyncio.FIRST_COMPLETED)
-            if work.done():
-                return work.result()
-            watching.result()
-            raise Superseded
-        except HelmFailed as error:
-            with suppress(OperatorError):
-                if (found := await self._look()) and found[2].said:
-                    error.args = ("; ".join([str(error), *found[2].said[:3]]),)
-            raise
+            while not (await asyncio.wait([ended], timeout=min(_LOOK_EVERY_SECONDS, self.timeout)))[0]:
+                if not (live := await get_live(api, ref)) or outcome_of(live):  # the watch may be forbidden
+                    if not ended.done():
+                        ended.set_result(live)
+                    break
+                said = (await self._diagnose(ref, live)).said[:3]
+                progress.waiting_for("; ".join([f"waiting for Helm's hook, the {ref.title}, to complete", *said]))
+                if asyncio.get_running_loop().time() > deadline:
+                    raise OperatorError("; ".join([f"{ref.title} timed out after {self.timeout:g}s", *said]))
+                if await self._is_awaited_in_vain(ref):
+                    raise Superseded
         finally:
-            work.cancel()
-            watching.cancel()
-            await asyncio.wait([work, watching])
-            self.progress.waiting_for("")
+            mirror.close()
+            progress.waiting_for("")
+        if (live := ended.result()) and outcome_of(live) == "Failed":
+            reason = condition_of(live, "Failed").get("reason")
+            said = (await self._diagnose(ref, live)).said[:3]
+            raise OperatorError("; ".join([f"{ref.title} failed" + (f": {reason}" if reason else ""), *said]))
 
-    async def _until_in_vain(self) -> None:
-        while True:
-            await asyncio.sleep(_LOOK_EVERY_SECONDS)
-            with suppress(OperatorError):  # what cannot be found out stops nothing
-                if await self._is_waiting_in_vain():
-                    return
+    async def _is_awaited_in_vain(self, ref: Ref) -> bool:
+        with suppress(OperatorError):  # what cannot be found out stops nothing
+            # The pods are read last, since rendering takes time. A migration is never cut short.
+            if self.is_outdated and await self.is_outdated(ref) and (live := await get_live(self.writer.api, ref)):
+                pods = [live] if ref.kind == "Pod" else await parts_of(self.writer.api, live)
+                return not outcome_of(live) and not any(map(has_started, pods))
+        return False
 
-    async def _is_waiting_in_vain(self) -> bool:
-        self._is_waiting = (found := await self._look()) is not None
-        if not found:
-            self.progress.waiting_for("")
-            return False
-        (ref, live, clues), api = found, self.records.api
-        self.progress.waiting_for(
-            "; ".join([f"Helm waits for its hook, the {ref.title}, to complete", *clues.said[:3]])
-        )
-        if not (self.is_outdated and await self.is_outdated(ref)):
-            return False
-        # Asked last, since rendering takes time. A migration is never cut short.
-        pods = [await get_live(api, ref)] if ref.kind == "Pod" else await parts_of(api, live)
-        return not any(map(has_started, filter(None, pods)))
-
-    async def _look(self) -> tuple[Ref, Json, Diagnosis] | None:
-        record = await self.records.record(self.release, self.revision)
-        if not (record and (found := await unfinished_hook(self.records, record))):
-            return None
-        clues = await diagnose(self.records.api, found[1], record.created)
-        for line in (*clues.said, *clues.output):
+    async def _diagnose(self, ref: Ref, live: Json) -> Diagnosis:
+        diagnosis = await diagnose(self.writer.api, live, live["metadata"]["creationTimestamp"])
+        for line in (*diagnosis.said, *diagnosis.output):
             if line not in self._told:
                 self._told.add(line)
-                log.warn(f"Helm's hook {found[0].title}: {line}")
-        return *found, clues
+                log.warn(f"Helm's hook {ref.title}: {line}")
+        return diagnosis

@@ -21,7 +21,4 @@ async def mark(api: Api, records: Records, release: Release, *, in_maintenance: 
 
     await for_each((ref_of(object, release.key.namespace) for object in await records.objects(history[-1])), label)
     for index in [len(history) - 1] if in_maintenance else marked:
-        record = history[index]
-        history[index] = await records.label(
-            record, {MAINTENANCE: str(in_maintenance).lower()}, record.rejected_because
-        )
+        release.put(await records.label(history[index], {MAINTENANCE: str(in_maintenance).lower()}))

@@ -1,6 +1,6 @@
 """Hides secrets in objects that are shown: every value of a Secret, and known secrets in any kind."""
 
-from addon_operator.chart.manifests import annotations_of
+from addon_operator.chart.manifests import annotations_of, is_secret
 from addon_operator.documents.jsonio import Json, same
 from addon_operator.values.masking import MASK, Masker
 
@@ -34,10 +34,6 @@ def _without_values(value: Json) -> Json:
     if isinstance(value, dict):
         return {key: _without_values(item) for key, item in value.items()}
     return [*map(_without_values, value)] if isinstance(value, list) else value and MASK
-
-
-def is_secret(object: Json) -> bool:
-    return (object.get("apiVersion"), object.get("kind")) == ("v1", "Secret")
 
 
 def _with_changes_named(shown: Json, real: Json, shown_before: Json, before: Json) -> Json:

@@ -1,14 +1,19 @@
 """Gathers from the cluster the facts that a change is worked out from. Nothing here writes."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from addon_operator.chart.inputs import ReleaseKey
-from addon_operator.chart.manifests import Identity, Ref, labels_of, ref_of
-from addon_operator.documents.jsonio import Json, same
+from addon_operator.chart.manifests import Identity, Manifest, Ref, labels_of, ref_of
+from addon_operator.documents.jsonio import Json
+from addon_operator.errors import OperatorError
 from addon_operator.kube.api import Api, ApiError, Query, Resource
-from addon_operator.kube.discovery import CLAIMS
+from addon_operator.kube.discovery import CLAIMS, NAMESPACES
+from addon_operator.release.apply import Applier
+from addon_operator.release.change import may_be_replaced
 from addon_operator.release.decision import unfinished_revisions
+from addon_operator.release.dry_run import with_dry_runs
 from addon_operator.release.facts import (
     CRD,
     KEPT_FROM,
@@ -20,7 +25,7 @@ from addon_operator.release.facts import (
     Rules,
     release_named_by,
 )
-from addon_operator.release.live import for_each, get_live, located, resource_of
+from addon_operator.release.live import for_each, get_live, is_removed, located, resource_of
 from addon_operator.release.owner_chains import read_chains, uid_of
 from addon_operator.release.records import Record, RecordGone, Records
 
@@ -44,6 +49,9 @@ class Recorded:
 
     whole: Sequence[Json] = ()  # of the last revision that was applied in full
     partial: Sequence[Json] = ()  # of those after it
+    with_passwords: Collection[tuple[str, str]] | None = (
+        None  # the Secrets that hold generated values, if that is known
+    )
 
     @classmethod
     async def read(cls, records: Records, history: Sequence[Record]) -> "Recorded":
@@ -52,7 +60,9 @@ class Recorded:
             unfinished.insert(0, whole)
             whole = None
         partial = [object for record in unfinished for object in await records.objects(record)]
-        return cls(await records.objects(whole) if whole else (), partial)
+        known = [record.generated for record in filter(None, (whole, *unfinished))]
+        secrets = None if None in known else {key[:2] for keys in known for key in keys or ()}
+        return cls(await records.objects(whole) if whole else (), partial, secrets)
 
 
 class Observer:
@@ -60,37 +70,105 @@ class Observer:
 
     def __init__(self, api: Api, records: Records, rules: Rules, modules: OtherModules) -> None:
         self._api, self._records, self._modules = api, records, modules
-        left = [ref for module, ref in modules.kept() if module == rules.module and ref.identity[:2] != SECRET]
+        left = [ref for module, ref in modules.kept() if module in rules.former_modules and ref.identity[:2] != SECRET]
         self.rules = replace(rules, has_left_data=bool(left))
         self._owners: dict[ReleaseKey, Owner] = {rules.release: Owner.THIS_RELEASE}
         self._others: dict[ReleaseKey, list[Ref]] | None = None
+        self._absent_namespaces: set[str] = set()
 
     async def facts(self, recorded: Recorded, wanted: Sequence[Json], *, also_leaving: int = 0) -> list[ObjectFacts]:
+        """Each object as recorded, wanted and live. The wanted ones come last, in their order."""
         namespace, discovery = self.rules.release.namespace, self._api.discovery
         served = await discovery.served()
-        if not all(resource_of(served, ref_of(o, namespace)) for o in (*recorded.whole, *recorded.partial, *wanted)):
+        refs = [ref_of(object, namespace) for object in (*recorded.whole, *recorded.partial, *wanted)]
+        if not all(served.find(ref.kind, ref.api_version) for ref in refs):
             served = await discovery.refresh()
         listed: dict[Identity, ObjectFacts] = {}
-        for objects, role in ((recorded.partial, "partial"), (recorded.whole, "whole"), (wanted, "wanted")):
-            for object in objects:
-                ref = located(served, ref_of(object, namespace))
-                known = replace(listed.get(ref.identity) or ObjectFacts(ref), ref=ref)
-                if role == "wanted":
-                    listed[ref.identity] = replace(known, wanted=object)
-                else:
-                    listed[ref.identity] = replace(known, recorded=object, unfinished=role == "partial")
-
-        async def with_live(facts: ObjectFacts) -> ObjectFacts:
-            ref, resource = facts.ref, resource_of(served, facts.ref)
-            live = await self._api.get(resource, ref.namespace, ref.name) if resource and ref.name else None
-            return replace(facts, live=live)
-
-        found = [await self._with_owner(facts) for facts in await for_each(listed.values(), with_live)]
-        touched = [f.ref for f in found if f.owner is not Owner.THIS_RELEASE or not same(f.recorded, f.wanted)]
-        paused = await self._modules.paused_owners(self.rules.module, touched)
-        found = [replace(facts, paused_module=paused.get(facts.ref.identity, "")) for facts in found]
+        for at, object in enumerate((*recorded.whole, *recorded.partial)):
+            ref = located(served, ref_of(object, namespace))
+            if known := listed.get(ref.identity):
+                listed[ref.identity] = replace(known, also_recorded=(*known.also_recorded, object))
+            else:
+                is_password = recorded.with_passwords is None or (ref.namespace, ref.name) in recorded.with_passwords
+                is_unfinished = at >= len(recorded.whole)
+                listed[ref.identity] = ObjectFacts(ref, object, unfinished=is_unfinished, may_hold_password=is_password)
+        for object in wanted:
+            ref = located(served, ref_of(object, namespace))
+            listed[ref.identity] = replace(listed.pop(ref.identity, ObjectFacts(ref)), ref=ref, wanted=object)
+        if wanted and not recorded.whole:
+            await self._look_for_namespace(namespace)
+        found = await self._with_live(list(listed.values()))
         leaving = also_leaving + sum(facts.wanted is None for facts in found)
-        return await self.with_use(found, lambda facts: facts.wanted is None, leaving)
+        return await self._with_use(found, lambda facts: facts.wanted is None, leaving)
+
+    async def tried(
+        self,
+        applier: Applier,
+        recorded: Recorded,
+        wanted: Manifest,
+        *,
+        lenient: bool,
+        before: Sequence[ObjectFacts] = (),
+    ) -> list[ObjectFacts]:
+        """All the facts for a new revision, with what the API server says in dry runs.
+
+        With `lenient`, what a hook might mend is not held against an object. One that is as it was `before` the hooks
+        is not tried again.
+        """
+        facts = await self.facts(recorded, wanted.objects)
+        known = {one.ref: one for one in before if one.wanted and not one.left_out and not one.immutable}
+
+        def as_before(one: ObjectFacts) -> bool:
+            return one.ref in known and _version_of(known[one.ref].live) == _version_of(one.live)
+
+        fresh = [one for one in facts if not as_before(one)]
+        fresh = await with_dry_runs(applier, fresh, self._absent_namespaces, distrust=bool(recorded.partial))
+        by_ref = {one.ref: one for one in fresh}
+        facts = [by_ref.get(one.ref) or replace(one, drifted=known[one.ref].drifted) for one in facts]
+        if any(one.immutable for one in facts):
+            facts = await self._with_use(facts, _may_go, len(facts))
+
+        def excused(one: ObjectFacts) -> ObjectFacts:
+            is_obstacle = one.invalid or not may_be_replaced(one, self.rules)
+            return replace(one, immutable="", invalid="") if is_obstacle and not one.is_malformed else one
+
+        return [excused(one) if lenient and (one.invalid or one.immutable) else one for one in facts]
+
+    async def for_uninstall(self, recorded: Recorded, crds: Sequence[Json]) -> list[ObjectFacts]:
+        """The facts of all objects. The objects of the module's `crds` are data that it leaves, unless they go too."""
+        facts = await self.facts(recorded, [])
+        for crd in crds if any(one.kind == SECRET for one in facts) else ():
+            if (live := await get_live(self._api, ref_of(crd, ""))) is not None:
+                objects = await self._objects_of(live, len(facts) + 1)
+                if objects is None or objects - {one.ref.identity for one in facts}:
+                    self.rules = replace(self.rules, has_left_data=True)
+        return facts
+
+    async def again(self, objects: Sequence[ObjectFacts]) -> list[ObjectFacts]:
+        """The same facts, read anew for each object that leaves or is to be replaced."""
+        fresh = {one.ref: one for one in await self._with_live([one for one in objects if _may_go(one)])}
+        return await self._with_use([fresh.get(one.ref, one) for one in objects], _may_go, len(objects))
+
+    async def _look_for_namespace(self, name: str) -> None:
+        """Spares a first install the reads and dry runs that could only fail."""
+        with suppress(ApiError):
+            if name != self.rules.own_namespace and await self._api.get(NAMESPACES, None, name) is None:
+                self._absent_namespaces.add(name)
+
+    async def _with_live(self, objects: Sequence[ObjectFacts]) -> list[ObjectFacts]:
+        served = await self._api.discovery.served()
+
+        async def read(facts: ObjectFacts) -> ObjectFacts:
+            ref, resource, live = facts.ref, resource_of(served, facts.ref), None
+            if resource and ref.name and ref.namespace not in self._absent_namespaces:
+                live = await self._api.get(resource, ref.namespace, ref.name)
+            elif not resource and not facts.wanted and not await is_removed(self._api, ref):
+                raise OperatorError(f"{ref.title} cannot be read, as the API {ref.api_version} is away")
+            return replace(facts, live=live, owner=Owner.NOBODY, owner_key=None)
+
+        paused = await self._modules.paused_owners(self.rules.module, [facts.ref for facts in objects])
+        found = [await self._with_owner(facts) for facts in await for_each(objects, read)]
+        return [replace(facts, paused_module=paused.get(facts.ref.identity, "")) for facts in found]
 
     async def _with_owner(self, facts: ObjectFacts) -> ObjectFacts:
         if not all(key := release_named_by(facts.live)):
@@ -112,7 +190,7 @@ class Observer:
             return Owner.NOBODY
         return Owner.ANOTHER_MODULE if self._records.is_ours(history[-1]) else Owner.SOMEONE_ELSE
 
-    async def with_use(
+    async def _with_use(
         self, objects: Sequence[ObjectFacts], may_go: Callable[[ObjectFacts], bool], leaving: int = 0
     ) -> list[ObjectFacts]:
         """Adds what would be lost with each live object that `may_go`. `leaving` is how many go at the same time."""
@@ -136,7 +214,10 @@ class Observer:
             if not facts.live or (uid := uid_of(facts.live)) not in going:
                 return facts
             is_unknown = facts.ref.namespace in chains.unreadable
-            return replace(going[uid], dependents=tuple(dependents[uid]), has_unknown_dependents=is_unknown)
+            away = chains.away.get(facts.ref.namespace, "")
+            return replace(
+                going[uid], dependents=tuple(dependents[uid]), has_unknown_dependents=is_unknown, unread_owner=away
+            )
 
         return [*map(completed, objects)]
 
@@ -197,6 +278,14 @@ class Observer:
             return await self._records.objects(record)
         except RecordGone:  # its module is being removed beside this one
             return []
+
+
+def _may_go(facts: ObjectFacts) -> bool:
+    return facts.wanted is None or bool(facts.immutable)
+
+
+def _version_of(live: Json) -> str:
+    return str(live["metadata"]["resourceVersion"]) if live else ""
 
 
 def _is(listed: Ref, cluster_wide: Ref) -> bool:

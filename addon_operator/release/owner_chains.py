@@ -10,7 +10,7 @@ from addon_operator.chart.manifests import Ref, is_custom, ref_of
 from addon_operator.documents.jsonio import Json
 from addon_operator.kube.api import Api, ApiError, Query, Resource
 from addon_operator.kube.discovery import CLAIMS, CRDS, NAMESPACES
-from addon_operator.release.facts import CLAIM, STATEFUL_SET
+from addon_operator.release.facts import CLAIM, claim_prefixes, has_claim, release_named_by
 from addon_operator.release.live import find_resource, for_each, is_removed
 
 _STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets", True)
@@ -21,7 +21,7 @@ class Chain(NamedTuple):
     """Leads from an object that may be data up to an owner that leaves. Its parts are live objects."""
 
     data: Json
-    link: Json  # the highest custom resource on the way, or else the data itself
+    link: Json  # the highest custom resource or object of another release on the way, or else the data itself
     link_owner: Json  # the one that `link` would be cut loose from
     top: str  # the uid of the owner that leaves
 
@@ -29,33 +29,19 @@ class Chain(NamedTuple):
 class Chains(NamedTuple):
     found: list[Chain]
     unreadable: set[str]  # the namespaces in which some may be missing, with "" for the whole cluster
+    away: dict[str, str]  # by the same keys, why an owner cannot be read this moment
 
 
 def uid_of(live: Json) -> str:
     return str(live["metadata"]["uid"])
 
 
-def has_claim(stateful_set: Json, claim: Ref) -> bool:
-    """Whether the StatefulSet's controller takes this claim for one of its own, which it does by the name."""
-    return claim.namespace == stateful_set["metadata"]["namespace"] and prefix_of(claim) in claim_prefixes(stateful_set)
-
-
-def prefix_of(claim: Ref) -> str:
-    """A claim's name without the number that ends it. Nothing for any other object."""
-    prefix, _, number = claim.name.rpartition("-")
-    return f"{prefix}-" if claim.identity[:2] == CLAIM and number.isdecimal() else ""
-
-
-def claim_prefixes(stateful_set: Json) -> list[str]:
-    """The names of a StatefulSet's claims, without the pod's number."""
-    templates = (stateful_set.get("spec") or {}).get("volumeClaimTemplates") or ()
-    return [f"{(one.get('metadata') or {}).get('name')}-{stateful_set['metadata'].get('name')}-" for one in templates]
-
-
 def chains_to(leaving: Sequence[Json], candidates: Iterable[Json], known: Sequence[Json]) -> list[Chain]:
     """Follows each candidate's owners among the `known` objects, to any depth."""
     by_uid, tops = {uid_of(live): live for live in (*known, *leaving)}, {*map(uid_of, leaving)}
-    with_claims = [live for live in by_uid.values() if _kind(live) == STATEFUL_SET and claim_prefixes(live)]
+    with_claims = [live for live in by_uid.values() if claim_prefixes(live)]
+
+    releases = {("", ""), *map(release_named_by, leaving)}
 
     def owners(live: Json) -> list[Json]:
         ref = ref_of(live, "")
@@ -71,7 +57,7 @@ def chains_to(leaving: Sequence[Json], candidates: Iterable[Json], known: Sequen
             seen.add(step)
             if uid_of(reached) in tops and uid_of(reached) != uid_of(data):
                 yield Chain(data, link, link_owner, uid_of(reached))
-            if is_custom(ref_of(reached, "")):
+            if is_custom(ref_of(reached, "")) or release_named_by(reached) not in releases:
                 steps += [(reached, owner, owner) for owner in owners(reached)]
             else:
                 steps += [(link, link_owner, owner) for owner in owners(reached)]
@@ -119,15 +105,16 @@ async def read_chains(api: Api, leaving: Sequence[Json], kept: Iterable[Ref]) ->
     in_reach = [ref for ref in kept if is_cluster_wide or ref.namespace in namespaces]
     candidates += [*claims, *filter(None, await for_each(in_reach, reader.get))]
     known += await reader.owners_of([*candidates, *known], already=[*leaving, *known])
-    return Chains(chains_to(leaving, candidates, known), reader.unreadable)
+    return Chains(chains_to(leaving, candidates, known), reader.unreadable, reader.away)
 
 
 class _Reader:
     """Reads what it may, and notes where it was refused."""
 
     def __init__(self, api: Api) -> None:
-        self._api = api
+        self._api = api.giving_up_on(lambda error: not error.is_outage)
         self.unreadable: set[str] = set()
+        self.away: dict[str, str] = {}
 
     async def listed(self, query: Query) -> list[Json]:
         try:
@@ -147,10 +134,14 @@ class _Reader:
         try:
             return await self._api.get(resource, ref.namespace, ref.name)
         except ApiError as error:
-            # A custom resource is away for as long as its conversion webhook is, which must not hold up every removal.
-            if error.is_transient and not is_custom(ref):
+            if error.is_outage:
                 raise
-            self.unreadable |= {ref.namespace if resource.namespaced else "", ""}
+            scopes = {ref.namespace if resource.namespaced else "", ""}
+            self.unreadable |= scopes
+            if error.is_transient:  # its conversion webhook is down, which this very change may mend
+                self.away |= dict.fromkeys(
+                    scopes, f"it may own data through {ref.title}, which cannot be read: {error}"
+                )
             return None
 
     async def owners_of(self, objects: Sequence[Json], already: Sequence[Json]) -> list[Json]:

@@ -8,14 +8,13 @@ from typing import Literal, Protocol
 from addon_operator.chart.inputs import Inputs
 from addon_operator.documents.paths import Steps
 from addon_operator.release.change import Change, ObjectChange
-from addon_operator.release.contents import ChartVersion
-from addon_operator.release.records import Record
+from addon_operator.release.records import ChartVersion, Record
 from addon_operator.release.state import Release
 
 
 @dataclass(frozen=True)
 class NewRevision:
-    """One that helm is about to make."""
+    """One that is about to be made."""
 
     release: Release
     command: Literal["install", "upgrade", "rollback"]

@@ -1,132 +1,180 @@
 """Brings one release to what its inputs ask for, from whatever state it is in: observe, decide, act."""
 
 import asyncio
-from dataclasses import replace
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from addon_operator.chart import werf
+from addon_operator.chart.dependencies import FETCHED
 from addon_operator.chart.helm import HelmFailed
-from addon_operator.chart.manifests import Manifest, ref_of
+from addon_operator.chart.inputs import Inputs
+from addon_operator.chart.manifests import Ref, ref_of
 from addon_operator.chart.renderer import Renderer
-from addon_operator.release import wait
-from addon_operator.release.attempt import Attempt, Request, flag
+from addon_operator.documents.paths import ABSENT, find
+from addon_operator.errors import InvalidInput
+from addon_operator.release import records, wait
 from addon_operator.release.change import Change
-from addon_operator.release.comparison import Comparison, Renders, compare, is_as_noted
-from addon_operator.release.decision import Decision, Need, Situation, decide
-from addon_operator.release.helm_tests import run_tests
-from addon_operator.release.live import for_each, get_live, located, patch_metadata
-from addon_operator.release.records import DELETE_DATA, DIGEST, GO_CHECKSUM, NAMED, UNCHECKED, UNPROVEN, Records
-from addon_operator.release.rollback import roll_back, stay_rolled_back
-from addon_operator.release.state import Release
-from addon_operator.release.upgrade import upgrade
-from addon_operator.release.writer import Refused, Writer
+from addon_operator.release.comparison import Renders, settled_render
+from addon_operator.release.decision import Decision, Need
+from addon_operator.release.helm_hooks import HookFailed
+from addon_operator.release.live import for_each, patch_metadata
+from addon_operator.release.records import Record
+from addon_operator.release.revisions import NextRevision, RevisionFailed, run_tests, supersede
+from addon_operator.release.rollback import RolledBack, roll_back
+from addon_operator.release.wanted import Asked, Examined, Wanted, examine, next_upgrade, notes_on, passwords_for
+from addon_operator.release.writer import Writer
 
 
 class Outcome(NamedTuple):
     decision: Decision
-    change: Change | None = None  # if helm has run
+    change: Change | None = None  # if a revision was made
 
 
-async def apply(writer: Writer, renderer: Renderer, request: Request, *, nelm: bool = False) -> Outcome:
-    """The release's history must be current. With `nelm`, a chart that only nelm would deploy rightly is refused."""
-    inputs, release, discovery = request.inputs, writer.release, writer.api.discovery
-    served = await (discovery.refresh() if inputs.asks_for_apis else discovery.served())
-    renders = Renders(renderer, inputs, served, lambda: writer.progress.timed("template"))
-    attempt = Attempt(writer, renderer, renders, request, release.from_go)
-    with writer.progress.timed("check-upgrade"):
-        decision, comparison = await examine(writer.records, release, renders, request)
-    need, change = decision.need, None
-    if need is Need.REFUSE:
-        raise Refused(decision.reason)
-    try:
-        if need is Need.STAY_ROLLED_BACK:
-            await stay_rolled_back(attempt)
-        elif need in (Need.INSTALL, Need.UPGRADE):
-            if nelm and (ignored := werf.not_honoured((await attempt.renders.first()).objects)):
-                raise Refused(f"USE_NELM is set, but {ignored}")
-            change = await upgrade(attempt, install=need is Need.INSTALL, lasting=comparison.lasting)
-        elif need is Need.RELABEL:
-            await _relabel(attempt, comparison.rendered or await renders.first())
-        elif not release.history[-1].note(NAMED):  # earlier versions of the operator did not note it
-            await writer.label({NAMED: inputs.named_digest}, release.history[-1].rejected_because)
-        latest = release.history[-1]
-        await writer.label({DELETE_DATA: flag(inputs.module.definition.delete_data)}, latest.rejected_because)
-        if release.history[-1].note(UNCHECKED):  # an earlier try ended before it got this far
-            await writer.check_objects(await writer.records.objects(release.history[-1]))
-        await _prove(attempt)
-    except (HelmFailed, wait.NotReady) as error:
-        if inputs.module.definition.rollback and not (isinstance(error, HelmFailed) and error.is_outage):
-            await roll_back(attempt, error)
-        raise
-    return Outcome(decision, change)
+@dataclass
+class Reconciliation:
+    """One attempt to bring a release to a set of inputs. The release's history must be current."""
 
+    writer: Writer
+    renderer: Renderer
+    inputs: Inputs
+    asked: Asked = field(default_factory=Asked)
+    superseded: asyncio.Event = field(default_factory=asyncio.Event)  # set when the inputs may have changed
+    newer_inputs: Callable[[], Awaitable[Inputs]] | None = None
+    is_paused: Callable[[], bool] = lambda: False  # a pause may begin at any moment
+    deadline: Callable[[Record], float] | None = None  # for a revision's workloads, on the loop's clock
+    _renders: Renders = field(init=False)
+    _outdated: tuple[str, list[Ref]] = ("", [])  # the digest of the newest inputs, and what they change
 
-async def examine(
-    records: Records, release: Release, renders: Renders, request: Request
-) -> tuple[Decision, Comparison]:
-    """What the release needs. It renders only if that is needed to tell, and writes nothing."""
-    latest, inputs = release.latest, request.inputs
-    if latest and latest.owner not in (None, records.owner):
-        namespace, name = latest.owner or ("", "")
-        reason = f"release {release.key} belongs to the operator in {namespace} with the ConfigMap {name}"
-        return Decision(Need.REFUSE, reason), Comparison([])
-    foreign, absent, served = release.is_foreign, request.absent, await records.api.discovery.served()
-    if foreign:  # auto-heal goes by our labels, which its objects do not have yet
-        absent = [ref for ref in absent if not await get_live(records.api, ref)]
-    seen = Situation(
-        release.history,
-        renders.digest,
-        foreign=foreign,
-        adopt=inputs.module.definition.adopt,
-        forced=request.forced,
-        calls_lookup=inputs.calls_lookup,
-        absent=[located(served, ref) for ref in absent],
-    )
-    if (decision := decide(seen)).need is not Need.COMPARE:
-        return decision, Comparison([])
-    assert latest
-    if is_as_noted(rendered := await renders.first(), latest):
-        comparison = Comparison([], rendered=rendered)
-    else:
-        comparison = await compare(records.api, renders, latest, await records.manifest(latest), foreign=foreign)
-    return decide(replace(seen, differing=[located(served, ref) for ref in comparison.differing])), comparison
+    async def run(self) -> Outcome:
+        writer, inputs, discovery = self.writer, self.inputs, self.writer.api.discovery
+        served = await (discovery.refresh() if inputs.asks_for_apis else discovery.served())
+        upgrade_to = next_upgrade(writer.release)
+        self._renders = Renders(self.renderer, inputs, served, upgrade_to, lambda: writer.progress.timed("template"))
+        change = None
+        try:
+            with writer.progress.timed("check-upgrade"):
+                examined = await examine(writer.records, writer.release, self._renders, self.asked)
+            if examined.decision.need is Need.STAY_ROLLED_BACK:
+                raise self._rolled_back()
+            if examined.wanted:
+                change = await self._make_revision(examined, examined.wanted)
+            else:
+                await self._note_inputs(examined)
+            await self._prove()
+        except (HelmFailed, RevisionFailed, HookFailed, wait.NotReady) as error:
+            if inputs.module.definition.rollback and not error.is_outage and not self.is_paused():
+                await roll_back(writer, self._renders.digest, error)
+            raise
+        return Outcome(examined.decision, change)
 
+    def _rolled_back(self) -> RolledBack:
+        command, cause = f"addon-operator module reconcile {self.inputs.module.name}", self._latest.rejected_because
+        advice = f"this upgrade was rolled back; change the module, or run `{command}`"
+        return RolledBack(f"{advice}. It failed with: {cause}" if cause else advice)
 
-async def _relabel(attempt: Attempt, rendered: Manifest) -> None:
-    writer, latest = attempt.writer, attempt.writer.release.history[-1]
-    if writer.release.is_foreign:  # an upgrade would add the labels too, but would also run the chart's hooks
-        transform = attempt.request.inputs.transform
-        objects = transform.apply((await writer.records.manifest(latest)).text).objects
-        labels = {"labels": dict(transform.labels)}
-        await for_each(objects, lambda object: patch_metadata(writer.api, ref_of(object, latest.namespace), labels))
-        writer.release.history[-1] = await writer.records.rewrite(latest, objects)  # so that a rollback keeps them
-    if not latest.note(DIGEST):
-        writer.progress.taking_as_it_is(latest)
-    kept = {note: latest.note(note) for note in (UNCHECKED, UNPROVEN)}
-    # The Go operator's checksum stays, so that it would not upgrade either if it came back.
-    kept[GO_CHECKSUM] = latest.labels.get(GO_CHECKSUM, rendered.checksum)
-    await writer.label(attempt.labels(latest.revision, rendered) | kept)
+    @property
+    def _latest(self) -> Record:
+        return self.writer.release.history[-1]
 
+    def _labels(self, examined: Examined) -> dict[str, str]:
+        """For the record of these inputs."""
+        module, owner, latest = self.inputs.module, self.writer.records.owner, self.writer.release.latest
+        definition = module.definition
+        labels = {
+            records.OWNER_NAMESPACE: owner[0],
+            records.OWNER_CONFIG_MAP: owner[1],
+            records.MODULE: _if_valid(module.name) if definition.release_name else "",
+            records.EXCLUSIVE_GROUP: _if_valid(definition.exclusive_group),
+            records.TAKEN_OVER: _flag(self.writer.release.from_go),
+            records.CONFIRM_DISABLING: _flag(definition.confirm_disabling),
+            records.DELETE_DATA: _flag(self.writer.rules.delete_data),
+            records.MAINTENANCE: "false",
+        }
+        if latest and not examined.rendered:  # the same inputs are not rendered again
+            labels |= {note: latest.note(note) for note in (records.RENDERED, records.HOOKS)}
+        return labels | notes_on(self.inputs, self._renders.digest, examined.rendered)
 
-async def _prove(attempt: Attempt) -> None:
-    """Waits for the workloads and runs the chart's tests, as far as module.yaml asks."""
-    writer, request = attempt.writer, attempt.request
-    definition, latest = request.inputs.module.definition, writer.release.history[-1]
-    deployed = await writer.release.read(keep_objects=definition.drift != "ignore")
-    if deployed and definition.wait:
-        deadline = (
-            request.deadline(latest) if request.deadline else asyncio.get_running_loop().time() + definition.timeout
+    async def _make_revision(self, examined: Examined, wanted: Wanted) -> Change:
+        writer, definition, labels = self.writer, self.inputs.module.definition, self._labels(examined)
+        labels[records.GO_CHECKSUM] = labels[records.RENDERED] or wanted.manifest.checksum
+        labels[records.UNPROVEN] = _flag(definition.wait or definition.test)
+        revision = NextRevision(
+            writer, wanted, labels, forced=self.asked.forced, is_paused=self.is_paused, is_outdated=self._is_outdated
         )
-        await wait.wait(
-            writer.api,
-            deployed.awaited,
-            definition.health_checks,
-            latest.created,
-            deadline,
-            request.superseded,
-            writer.progress.waiting_for,
-        )
-    if latest.note(UNPROVEN):
-        if definition.test:
-            await run_tests(writer, definition.timeout, request.superseded)
-        await writer.label({UNPROVEN: ""})
+        with writer.progress.timed("upgrade"):
+            change = await revision.make()
+        with suppress(HelmFailed, InvalidInput):  # the revision stands; the next run says what is wrong
+            if now := await settled_render(writer.api, self._renders, wanted.manifest):
+                await writer.label({records.RENDERED: now.checksum})
+        return change
+
+    async def _note_inputs(self, examined: Examined) -> None:
+        """Notes on the last record that it holds for these inputs too, and takes an adopted release as it is."""
+        writer, latest = self.writer, self._latest
+        await writer.may_write()
+        if writer.release.is_foreign:  # an upgrade would add the labels too, but would also run the chart's hooks
+            refs = [ref_of(object, latest.namespace) for object in await writer.records.objects(latest)]
+            await for_each(refs, lambda ref: patch_metadata(writer.api, ref, {"labels": dict(self.inputs.labels)}))
+        if not latest.note(records.DIGEST):
+            writer.progress.taking_as_it_is(latest)
+        labels = self._labels(examined)
+        fetched = find(self.inputs.chart.yaml("Chart.yaml"), ("annotations", FETCHED)) if examined.rendered else ABSENT
+        if fetched is not ABSENT and latest.note(records.DIGEST) != self._renders.digest:
+            writer.release.put(await writer.records.annotate_chart(latest, {FETCHED: fetched}))
+        # The Go operator's checksum stays, so that it would not upgrade either if it came back.
+        labels[records.GO_CHECKSUM] = latest.labels.get(records.GO_CHECKSUM, labels[records.RENDERED])
+        labels |= {records.REVISION: str(latest.revision), records.UNPROVEN: latest.note(records.UNPROVEN)}
+        labels |= {records.REJECTED: "", records.UNCHECKED: ""}
+        generated = latest.generated if examined.generated is None else examined.generated
+        if generated is None:  # plain Helm, or an earlier version of the operator, has made it
+            with suppress(HelmFailed, InvalidInput):
+                generated = (await passwords_for(writer.records, writer.release, self._renders)).keys
+        annotations = records.annotations_for(generated, latest.left_out) | {records.REJECTED_BECAUSE: ""}
+        await writer.label(labels, annotations)
+        await supersede(writer)  # a kill may have come before that
+
+    async def _is_outdated(self, hook: Ref) -> bool:
+        """Whether newer inputs change or drop a hook. A pause wants none."""
+        if self.is_paused():
+            return True
+        if not (self.newer_inputs and self.superseded.is_set()):
+            return False
+        served = await self.writer.api.discovery.served()
+        newer = Renders(self.renderer, await self.newer_inputs(), served, self._renders.upgrade_to)
+        rendered = await self._renders.first()
+        if newer.digest not in (self._outdated[0], self._renders.digest):
+            self._outdated = newer.digest, await newer.unlike(rendered)
+        changed = self._outdated[1] if newer.digest == self._outdated[0] else []
+        hooks = [ref_of(object, self.inputs.release.namespace) for object in rendered.hooks]
+        stand_ins = [hook] if hook in hooks else [ref for ref in hooks if ref.kind == hook.kind]  # by `generateName`
+        return any(ref in changed for ref in stand_ins)
+
+    async def _prove(self) -> None:
+        """Waits for the workloads and runs the chart's tests, as far as module.yaml asks."""
+        writer, definition, latest = self.writer, self.inputs.module.definition, self._latest
+        deployed = await writer.release.read(keep_objects=definition.drift != "ignore")
+        if deployed and definition.wait:
+            deadline = (
+                self.deadline(latest) if self.deadline else asyncio.get_running_loop().time() + definition.timeout
+            )
+            checks, tell = definition.health_checks, writer.progress.waiting_for
+            await wait.wait(writer.api, deployed.awaited, checks, latest.created, deadline, self.superseded, tell)
+
+        async def has_newer_inputs(_: Ref) -> bool:
+            return self.superseded.is_set()
+
+        if latest.note(records.UNPROVEN):
+            if definition.test:
+                with writer.progress.timed("test"):
+                    await run_tests(writer, definition.timeout, has_newer_inputs)
+            await writer.label({records.UNPROVEN: ""})
+
+
+def _if_valid(label: str) -> str:
+    return label if re.fullmatch(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?", label) else ""
+
+
+def _flag(is_set: object) -> str:
+    return "true" if is_set else ""

@@ -1,20 +1,30 @@
-"""Helm's release records, read straight from the cluster, and the labels that the operator keeps on them."""
+"""Helm's release records, read and written straight in the cluster, and what the operator notes on them."""
 
 import asyncio
+import base64
 import copy
+import gzip
 import hashlib
+import re
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
 
+from addon_operator import logs
 from addon_operator.chart import manifests
+from addon_operator.chart.generated import SecretKey
 from addon_operator.chart.inputs import ReleaseKey
-from addon_operator.chart.manifests import Manifest
+from addon_operator.chart.manifests import Manifest, ref_of
 from addon_operator.chart.renderer import off_loop
+from addon_operator.documents import jsonio
 from addon_operator.documents.jsonio import Json
+from addon_operator.documents.paths import with_value
 from addon_operator.errors import OperatorError
-from addon_operator.kube.api import Api, ApiError, Query
+from addon_operator.kube.api import MERGE_PATCH, Api, ApiError, Query
 from addon_operator.kube.discovery import CONFIG_MAPS, SECRETS
-from addon_operator.release.contents import Contents, decode, encode
+from addon_operator.release.fields import normalised
 from addon_operator.settings import Settings
 
 # Stored in users' clusters: these names and their meanings must outlive every release of the operator.
@@ -30,15 +40,29 @@ DIGEST = "addon-operator.io/digest"  # of the inputs
 NAMED = "addon-operator.io/named-inputs"  # the digest of those that the chart names
 RENDERED = "addon-operator.io/rendered"  # the checksum of the objects that they rendered
 HOOKS = "addon-operator.io/rendered-hooks"  # and that of Helm's hooks
-UNCHECKED = "addon-operator.io/unchecked"  # its objects have not been looked at since helm ended
+UNCHECKED = "addon-operator.io/unchecked"  # version 0.2.0 ended before it had checked the objects
 UNPROVEN = "addon-operator.io/unproven"  # it has not been ready or passed its tests yet, or was rolled back by hand
 REJECTED = "addon-operator.io/rejected"  # the digest that was rolled back
 REVISION = "addon-operator.io/revision"  # Helm copies labels to later revisions; those from DIGEST on hold for this one
-REJECTED_BECAUSE = "addon-operator.io/rejected-because"  # an annotation
+REJECTED_BECAUSE = "addon-operator.io/rejected-because"  # an annotation, like the next two
+GENERATED = "addon-operator.io/generated"  # the keys of its Secrets that hold generated values
+LEFT_OUT = "addon-operator.io/left-out"  # the objects that lack fields of the chart's, each with the unknown ones
 GO_CHECKSUM = "moduleChecksum"
 LEGACY_CHECKSUM = "_addonOperatorModuleChecksum"
 
+OF_THE_MODULE = (
+    OWNER_NAMESPACE,
+    OWNER_CONFIG_MAP,
+    MODULE,
+    EXCLUSIVE_GROUP,
+    TAKEN_OVER,
+    CONFIRM_DISABLING,
+    DELETE_DATA,
+    MAINTENANCE,
+)
+
 _LONGEST_CAUSE = 4_000
+_LARGEST = 2**20  # that the API server takes
 
 
 @dataclass(frozen=True)
@@ -49,7 +73,7 @@ class Record:
     object_name: str
     uid: str
     labels: Mapping[str, str]
-    rejected_because: str = ""
+    annotations: Mapping[str, str] = field(default_factory=dict)
     created: str = ""  # by the API server's clock
     version: str = ""  # the object's resourceVersion
     has_legacy_checksum: bool = False
@@ -57,9 +81,9 @@ class Record:
     @classmethod
     def of(cls, object: Json) -> "Record":
         metadata = object["metadata"]
-        cause = metadata.get("annotations", {}).get(REJECTED_BECAUSE, "")
+        ours = {key: text for key, text in metadata.get("annotations", {}).items() if key.startswith("addon-operator.")}
         names = metadata["namespace"], metadata["name"], metadata["uid"]
-        return cls(*names, metadata["labels"], cause, metadata["creationTimestamp"], metadata["resourceVersion"])
+        return cls(*names, metadata["labels"], ours, metadata["creationTimestamp"], metadata["resourceVersion"])
 
     @property
     def release(self) -> ReleaseKey:
@@ -76,7 +100,7 @@ class Record:
 
     @property
     def interrupted(self) -> bool:
-        """Unless a helm is at work on it right now."""
+        """Unless someone is at work on it right now."""
         return self.status.startswith("pending") or self.status in ("uninstalling", "unknown")
 
     @property
@@ -94,6 +118,96 @@ class Record:
     def note(self, label: str) -> str:
         return self.labels.get(label, "") if self.labels.get(REVISION) == str(self.revision) else ""
 
+    @property
+    def rejected_because(self) -> str:
+        return self.annotations.get(REJECTED_BECAUSE, "")
+
+    @property
+    def generated(self) -> frozenset[SecretKey] | None:
+        """None if it was never noted."""
+        text = self.annotations.get(GENERATED)
+        return frozenset(map(tuple, jsonio.loads(text))) if text else None
+
+    @property
+    def left_out(self) -> Mapping[str, Sequence[str]]:
+        return dict(jsonio.loads(self.annotations[LEFT_OUT])) if LEFT_OUT in self.annotations else {}
+
+    @property
+    def unknown_fields(self) -> Mapping[str, Sequence[str]]:
+        return {title: names for title, names in self.left_out.items() if names}
+
+
+def annotations_for(generated: Collection[SecretKey] | None, left_out: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    return {
+        GENERATED: "" if generated is None else jsonio.dumps(sorted(generated)).decode(),
+        LEFT_OUT: jsonio.dumps(left_out).decode() if left_out else "",
+    }
+
+
+def storable(text: str) -> str:
+    """An error as it may be kept in a record."""
+    return logs.masked(text)[:_LONGEST_CAUSE]
+
+
+class ChartVersion(NamedTuple):
+    name: str
+    version: str
+
+    @classmethod
+    def of(cls, release: Json) -> "ChartVersion":
+        metadata = (release.get("chart") or {}).get("metadata") or {}
+        return cls(str(metadata.get("name", "")), str(metadata.get("version", "")))
+
+    def __str__(self) -> str:
+        """As `helm list` shows it."""
+        return f"{self.name}-{self.version}"
+
+
+class Contents:
+    """What a record holds. `release` is all of it, in Helm's form."""
+
+    def __init__(self, release: Json) -> None:
+        self.release, self.chart = release, ChartVersion.of(release)
+        self.values: dict[str, Json] = release.get("config") or {}
+        self.description = str((release.get("info") or {}).get("description", ""))
+
+    async def manifest(self) -> Manifest:
+        """With its objects normalised."""
+        return await off_loop(len(self.release.get("manifest") or ""), lambda: self._manifest)
+
+    @cached_property
+    def _manifest(self) -> Manifest:
+        return Manifest.parse(self.release.get("manifest") or "", self.release.get("hooks") or ()).edited(normalised)
+
+    @property
+    def rendered_as(self) -> int | None:
+        """The revision of the upgrade that its chart was rendered for. None for an install."""
+        target = re.fullmatch(r"Rollback to (\d+)", self.description)
+        revision = int(target[1] if target else self.release["version"])
+        return None if revision == 1 or self.description == "Install complete" else revision
+
+    @property
+    def unfinished_hooks(self) -> Sequence[Json]:
+        """Those that were started, and have not succeeded."""
+        hooks = self.release.get("hooks") or ()
+        return Manifest.parse(
+            "", [h for h in hooks if (h.get("last_run") or {}).get("phase") in ("Running", "Failed")]
+        ).hooks
+
+
+def _decoded(text: str, *, in_secret: bool) -> Json:
+    data = base64.b64decode(text)
+    data = base64.b64decode(data) if in_secret else data
+    return jsonio.loads(gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data)
+
+
+def _encoded(release: Json, *, in_secret: bool) -> str:
+    data = jsonio.dumps(release)
+    text = base64.b64encode(gzip.compress(data, 1))
+    if len(text) > _LARGEST * 0.9:  # the best compression takes ten times as long
+        text = base64.b64encode(gzip.compress(data, 9))
+    return (base64.b64encode(text) if in_secret else text).decode()
+
 
 def owner_of(settings: Settings) -> tuple[str, str]:
     name = settings.config_map
@@ -103,15 +217,14 @@ def owner_of(settings: Settings) -> tuple[str, str]:
 class Records:
     def __init__(self, api: Api, settings: Settings) -> None:
         self.owner = owner_of(settings)
-        self.api = api
+        self.api, self.settings = api, settings
         self._resource = SECRETS if settings.helm_driver == "secret" else CONFIG_MAPS
-        self._remembers = False
-        self._last_read: tuple[Record, Contents] | None = None
+        self._read: dict[tuple[str, str], Contents] | None = None  # by uid and resourceVersion
 
     def remembering(self) -> "Records":
-        """For one piece of work, whose steps read the same record in turn. It keeps the last one, of any size."""
+        """For one piece of work, whose steps read the same records in turn."""
         records = copy.copy(self)
-        records._remembers = True
+        records._read = {}
         return records
 
     def query(self, namespace: str | None, labels: str) -> Query:
@@ -125,8 +238,8 @@ class Records:
         found = await self.api.list(self.query(release.namespace, f"name={release.name}"))
         return (await self._histories(found)).get(release, [])
 
-    async def likely_history(self, release: ReleaseKey, known: Sequence[Record], *, upgraded: bool) -> list[Record]:
-        """The same as `history`, from two reads if they find it as `known`, or one revision further if `upgraded`.
+    async def likely_history(self, release: ReleaseKey, known: Sequence[Record]) -> list[Record]:
+        """The same as `history`, from two reads if they find it as `known`.
 
         A listing makes the API server go through every Secret of the namespace, so its cost grows with the modules.
         """
@@ -134,9 +247,9 @@ class Records:
             return await self.history(release)
         revision = known[-1].revision if known else 0
         last, following = await asyncio.gather(self.record(release, revision), self.record(release, revision + 1))
-        found = [*known[:-1], *filter(None, (last, following))]
+        found = [*known[:-1], *filter(None, [last])]
         is_same = not known or (last is not None and last.uid == known[-1].uid)
-        if not is_same or bool(following) != upgraded or (found and found[-1].status != "deployed"):
+        if not is_same or following or (found and found[-1].status != "deployed"):
             return await self.history(release)
         return found
 
@@ -190,17 +303,12 @@ class Records:
             return record
         return replace(record, has_legacy_checksum=LEGACY_CHECKSUM in values)
 
-    async def whole(self, record: Record) -> Json:
-        """All that Helm has stored of a revision, with the chart's files."""
-        return (await self._release(record))[1]
-
     async def contents(self, record: Record) -> Contents:
-        if self._last_read and self._last_read[0] == record:
-            return self._last_read[1]
-        contents = Contents.of(await self.whole(record))
-        if self._remembers:
-            self._last_read = record, contents
-        return contents
+        if self._read is None:
+            return Contents(await self._release(record))
+        if (record.uid, record.version) not in self._read:
+            self._read[record.uid, record.version] = Contents(await self._release(record))
+        return self._read[record.uid, record.version]
 
     async def manifest(self, record: Record) -> Manifest:
         return await (await self.contents(record)).manifest()
@@ -208,42 +316,145 @@ class Records:
     async def objects(self, record: Record) -> list[Json]:
         return (await self.manifest(record)).objects
 
-    async def label(self, record: Record, labels: Mapping[str, str], rejected_because: str = "") -> Record:
-        if all(record.labels.get(key, "") == value for key, value in labels.items()):
+    async def _release(self, record: Record) -> Json:
+        stored = await self.api.get(self._resource, record.namespace, record.object_name)
+        try:
+            text = stored["data"]["release"]
+            return await off_loop(len(text) * 4, lambda: _decoded(text, in_secret=self._resource is SECRETS))
+        except Exception as error:
+            failure, cause = (RecordGone, "it is gone") if stored is None else (_Unreadable, repr(error))
+            raise failure(f"cannot read the release record {record.namespace}/{record.object_name}: {cause}") from None
+
+    async def create(self, release: Json, labels: Mapping[str, str], annotations: Mapping[str, str]) -> Record:
+        """Stores a new revision. Raises if someone else has made one of that number."""
+        name, version = f"sh.helm.release.v1.{release['name']}.v{release['version']}", str(release["version"])
+        of_helm = {"owner": "helm", "name": release["name"], "version": version, "status": release["info"]["status"]}
+        labels = {**labels, **of_helm, REVISION: version, "createdAt": str(int(time.time()))}
+        metadata = {"name": name, "namespace": release["namespace"], "labels": labels}
+        metadata["annotations"] = {key: text for key, text in annotations.items() if text}
+        body = {"metadata": metadata, "data": await self._data(release)}
+        try:
+            stored = await self.api.create(
+                self._resource, body | ({"type": "helm.sh/release.v1"} if self._resource is SECRETS else {})
+            )
+        except ApiError as error:
+            # It is our own if the reply to an earlier try was lost.
+            stored = await self.api.get(self._resource, release["namespace"], name) if error.status == 409 else None
+            if not stored or stored["data"] != body["data"]:
+                raise
+        return Record.of(stored)
+
+    async def update(self, record: Record, release: Json, annotations: Mapping[str, str] | None = None) -> Record:
+        labels = {"status": release["info"]["status"], "modifiedAt": str(int(time.time()))}
+        return await self._patch(record, labels, annotations or {}, {"data": await self._data(release)})
+
+    async def set_status(self, record: Record, status: str, description: str = "") -> Record:
+        release = (await self.contents(record)).release
+        info = release["info"] | {"status": status} | ({"description": description} if description else {})
+        return await self.update(record, release | {"info": info})
+
+    async def annotate_chart(self, record: Record, annotations: Mapping[str, str]) -> Record:
+        release = (await self.contents(record)).release
+        for key, text in annotations.items():
+            release = with_value(release, ("chart", "metadata", "annotations", key), text)
+        return await self.update(record, release)
+
+    async def label(
+        self, record: Record, labels: Mapping[str, str], annotations: Mapping[str, str] | None = None
+    ) -> Record:
+        """Sets labels and annotations, unless the record has them. An empty annotation is removed."""
+        wanted = ((record.labels, labels), (record.annotations, annotations or {}))
+        if all(present.get(key, "") == value for present, entries in wanted for key, value in entries.items()):
             return record
-        annotations = {REJECTED_BECAUSE: rejected_because[:_LONGEST_CAUSE] or None}
-        patch = {"metadata": {"uid": record.uid, "labels": dict(labels), "annotations": annotations}}
-        return Record.of(await self.api.patch(self._resource, record.namespace, record.object_name, patch))
+        return await self._patch(record, labels, annotations or {}, {})
 
     async def delete(self, record: Record) -> None:
         await self.api.delete(self._resource, record.namespace, record.object_name, preconditions={"uid": record.uid})
 
-    async def rewrite(self, record: Record, objects: Sequence[Json]) -> Record:
-        """Change the stored manifest, which is what an uninstall and the next upgrade go by."""
-        text = await off_loop(len(objects) * 2000, lambda: manifests.joined(objects))
-        return await self._edit(record, lambda release: release | {"manifest": text}, {})
+    async def _patch(
+        self, record: Record, labels: Mapping[str, str], annotations: Mapping[str, str], more: Json
+    ) -> Record:
+        metadata = {
+            "uid": record.uid,
+            "labels": dict(labels),
+            "annotations": {k: v or None for k, v in annotations.items()},
+        }
+        path, accept = self._resource.path(record.namespace, record.object_name), self.query(None, "").accept()
+        patched = await self.api.request(
+            "PATCH", path, more | {"metadata": metadata}, content_type=MERGE_PATCH, accept=accept
+        )
+        return replace(Record.of(patched), has_legacy_checksum=record.has_legacy_checksum)
 
-    async def mark_failed(self, record: Record) -> Record:
-        """Helm refuses to go on from a revision that is still marked as being worked on."""
-        outcome = {"status": "failed", "description": f"Interrupted while {record.status}"}
-        return await self._edit(record, lambda r: r | {"info": r["info"] | outcome}, {"status": "failed"})
+    async def _data(self, release: Json) -> dict[str, str]:
+        size = len(release.get("manifest") or "") + 2000 * len((release.get("chart") or {}).get("templates") or ())
+        return {"release": await off_loop(size, lambda: _encoded(release, in_secret=self._resource is SECRETS))}
 
-    async def _edit(self, record: Record, edit: Callable[[Json], Json], labels: Mapping[str, str]) -> Record:
-        stored, release = await self._release(record)
-        size, in_secret = len(stored["data"]["release"]) * 4, self._resource is SECRETS
-        stored["data"]["release"] = await off_loop(size, lambda: encode(edit(release), in_secret=in_secret))
-        stored["metadata"]["labels"] |= labels
-        edited = Record.of(await self.api.replace(self._resource, stored))
-        return replace(edited, has_legacy_checksum=record.has_legacy_checksum)
 
-    async def _release(self, record: Record) -> tuple[Json, Json]:
-        stored = await self.api.get(self._resource, record.namespace, record.object_name)
-        try:
-            text = stored["data"]["release"]
-            return stored, await off_loop(len(text) * 4, lambda: decode(text, in_secret=self._resource is SECRETS))
-        except Exception as error:
-            failure, cause = (RecordGone, "it is gone") if stored is None else (_Unreadable, repr(error))
-            raise failure(f"cannot read the release record {record.namespace}/{record.object_name}: {cause}") from None
+class OpenRecord:
+    """The record of a revision that is being worked on. `written` is told of it after each write."""
+
+    def __init__(
+        self, records: Records, release: Json, written: Callable[[Record], None], record: Record | None = None
+    ) -> None:
+        self._records, self._written, self._record = records, written, record
+        self._release = release | {"info": dict(release["info"]), "hooks": [*map(dict, release.get("hooks") or ())]}
+        self._has_news = False
+
+    @classmethod
+    def following(
+        cls, records: Records, key: ReleaseKey, former: Contents | None, model: Json, written: Callable[[Record], None]
+    ) -> "OpenRecord":
+        """A new one that is not stored yet, with the chart, the values and the notes of `model`."""
+        now = logs.timestamp(time.time())
+        first = (former.release["info"].get("first_deployed") if former else None) or now
+        info = {"first_deployed": first, "last_deployed": now, "notes": model["info"].get("notes", "")}
+        release = {"chart": model["chart"], "config": model.get("config") or {}, "info": info, "apply_method": "ssa"}
+        return cls(
+            records, release | key._asdict() | {"version": former.release["version"] + 1 if former else 1}, written
+        )
+
+    async def hold(self, manifest: Manifest, hooks: Sequence[Json] | None, *, client_side: bool = False) -> None:
+        """Sets the manifest of a new revision. `client_side` tells Helm 4 that it cannot apply it server-side."""
+
+        def entry(hook: Json) -> Json:
+            names = {"name": ref_of(hook, "").name, "kind": hook.get("kind"), "path": manifest.template_of(hook)}
+            return names | {
+                "manifest": manifests.as_yaml(hook),
+                "events": manifests.hook_events(hook),
+                "weight": manifests.hook_weight(hook),
+                "delete_policies": manifests.hook_delete_policies(hook),
+                "output_log_policies": manifests.annotation_words(hook, "helm.sh/hook-output-log-policy"),
+                "last_run": {"phase": ""},
+            }
+
+        self._release["manifest"] = await off_loop(len(manifest.objects) * 5000, lambda: manifest.text)
+        if hooks is not None:
+            self._release["hooks"] = [*map(entry, hooks)]
+        if client_side:
+            self._release["apply_method"] = "csa"
+
+    def note_hook(self, hook: Json, event: str, phase: str) -> None:
+        now, ref = logs.timestamp(time.time()), ref_of(hook, "")
+        for entry in self._release["hooks"]:
+            if (entry.get("kind"), entry.get("name", "")) == (ref.kind, ref.name) and event in entry.get("events", ()):
+                times = {"started_at": now} if phase == "Running" else entry["last_run"] | {"completed_at": now}
+                entry["last_run"], self._has_news = times | {"phase": phase}, True
+
+    async def create(
+        self, status: str, description: str, labels: Mapping[str, str], annotations: Mapping[str, str]
+    ) -> None:
+        self._release["info"] |= {"status": status, "description": description}
+        self._record = await self._records.create(self._release, labels, annotations)
+        self._written(self._record)
+
+    async def save(self, status: str = "", description: str = "", annotations: Mapping[str, str] | None = None) -> None:
+        """Stores a new status, or else what has been noted of hooks."""
+        assert self._record
+        if status:
+            self._release["info"] |= {"status": status, "description": storable(description)}
+        if status or self._has_news:
+            self._record, self._has_news = await self._records.update(self._record, self._release, annotations), False
+            self._written(self._record)
 
 
 class _Unreadable(OperatorError):

@@ -10,11 +10,9 @@ from addon_operator.chart.manifests import Manifest, Ref, ref_of
 from addon_operator.documents.jsonio import Json
 from addon_operator.kube.api import ApiError
 from addon_operator.modules.catalog import Module
-from addon_operator.release.contents import ChartVersion
 from addon_operator.release.decision import unfinished_revisions
-from addon_operator.release.facts import STATEFUL_SET
-from addon_operator.release.owner_chains import claim_prefixes
-from addon_operator.release.records import DELETE_DATA, EXCLUSIVE_GROUP, MODULE, Record, Records
+from addon_operator.release.facts import Rules, claim_prefixes
+from addon_operator.release.records import DELETE_DATA, EXCLUSIVE_GROUP, MODULE, ChartVersion, Record, Records
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,13 @@ class Revision:
     claim_prefixes: frozenset[tuple[str, str]]  # of its StatefulSets, each with the namespace
 
     @classmethod
-    def of(cls, record: Record, chart: ChartVersion, manifest: Manifest, *, keep_objects: bool) -> "Revision":
+    def of(
+        cls, record: Record, chart: ChartVersion, manifest: Manifest, *, keep_objects: bool, use_nelm: bool
+    ) -> "Revision":
+        warnings = [
+            werf.not_honoured(manifest.objects, use_nelm=use_nelm),
+            unknown_fields_warning(record.unknown_fields),
+        ]
         named = {ref: object for object in manifest.objects if (ref := ref_of(object, record.namespace)).name}
         return cls(
             record.uid,
@@ -40,14 +44,15 @@ class Revision:
             tuple(ref for ref, object in named.items() if not _expires(ref, object)),
             tuple(ref for ref, object in named.items() if werf.is_awaited(object)),
             tuple(named.values()) if keep_objects else (),
-            werf.not_honoured(manifest.objects),
-            frozenset(
-                (ref.namespace, prefix)
-                for ref, object in named.items()
-                if ref.identity[:2] == STATEFUL_SET
-                for prefix in claim_prefixes(object)
-            ),
+            "; ".join(filter(None, warnings)),
+            frozenset((ref.namespace, prefix) for ref, object in named.items() for prefix in claim_prefixes(object)),
         )
+
+
+def unknown_fields_warning(by_object: Mapping[str, Sequence[str]]) -> str:
+    found = [f"{name} of {title}" for title, names in sorted(by_object.items()) for name in names]
+    more = f" and {len(found) - 5} more" if len(found) > 5 else ""
+    return f"unknown fields are left out: {', '.join(found[:5])}{more}" if found else ""
 
 
 def _expires(ref: Ref, object: Json) -> bool:
@@ -98,13 +103,36 @@ class Release:
     def _our_label(self, label: str) -> str:
         return next((record.labels.get(label, "") for record in reversed(self.history) if record.owner), "")
 
+    def rules(self, module: Module) -> Rules:
+        """What its module allows. Of one that is gone, only what was stored with the release is known."""
+        definition, labels = module.definition, self.latest.labels if self.latest else {}
+        delete_data = labels.get(DELETE_DATA) == "true" if module.gone else definition.delete_data
+        names = {module.name, *(record.labels.get(MODULE) or self.key.name for record in self.history)}
+        own = self._records.owner[0]
+        return Rules(
+            self.key, own, delete_data, definition.adopt, definition.replace_immutable, module.name, frozenset(names)
+        )
+
+    def put(self, record: Record) -> None:
+        """Takes a record that has just been written into the history."""
+        others = [other for other in self.history if other.revision != record.revision]
+        self.history[:] = sorted([*others, record], key=lambda one: one.revision)
+
+    async def has_deployed(self, manifest: Manifest, chart: ChartVersion, module: Module) -> None:
+        """Remembers what the last revision holds, which spares reading it back."""
+        async with self._reading:
+            self.deployed = self._revision(self.history[-1], chart, manifest, module.definition.drift != "ignore")
+
+    def _revision(self, record: Record, chart: ChartVersion, manifest: Manifest, keep_objects: bool) -> Revision:
+        return Revision.of(record, chart, manifest, keep_objects=keep_objects, use_nelm=self._records.settings.use_nelm)
+
     async def refresh(self) -> None:
         self.history, self._is_known = await self._records.history(self.key), True
 
-    async def catch_up(self, *, upgraded: bool = False) -> None:
+    async def catch_up(self) -> None:
         """Cheaper than `refresh` if nothing unexpected has happened."""
         if self._is_known:
-            self.history = await self._records.likely_history(self.key, self.history, upgraded=upgraded)
+            self.history = await self._records.likely_history(self.key, self.history)
         else:
             await self.refresh()
 
@@ -122,12 +150,12 @@ class Release:
             return
         for record in [record for record in self.history if record.labels.get(DELETE_DATA)]:
             try:
-                changed = await self._records.label(record, {DELETE_DATA: ""}, record.rejected_because)
+                changed = await self._records.label(record, {DELETE_DATA: ""})
             except ApiError as error:
                 if error.status not in (404, 409):  # it has been pruned
                     raise
             else:
-                self.history[:] = [changed if other.uid == record.uid else other for other in self.history]
+                self.put(changed)
 
     async def read(self, *, keep_objects: bool) -> Revision | None:
         """What the last revision holds, if that is deployed."""
@@ -144,5 +172,5 @@ class Release:
             ):
                 contents = await self._records.contents(deployed)
                 manifest = await contents.manifest()
-                known = self.deployed = Revision.of(deployed, contents.chart, manifest, keep_objects=keep_objects)
+                known = self.deployed = self._revision(deployed, contents.chart, manifest, keep_objects)
             return known

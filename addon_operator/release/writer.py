@@ -1,148 +1,133 @@
-"""The steps that an install, an upgrade, a rollback and an uninstall of one release have in common."""
+"""What every change of one release works with, and the way in which objects leave it."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
-from addon_operator.chart.helm import Helm
-from addon_operator.chart.manifests import Ref, ref_of
-from addon_operator.documents.jsonio import Json
+from addon_operator.chart.manifests import Identity, Manifest
+from addon_operator.chart.renderer import Renderer
 from addon_operator.errors import OperatorError
 from addon_operator.kube.api import Api
-from addon_operator.release import fields, keeping
+from addon_operator.kube.watches import Watches
+from addon_operator.modules.catalog import Module
+from addon_operator.release import keeping
+from addon_operator.release.apply import Applier
 from addon_operator.release.change import Action, Change, ObjectChange, change_of
-from addon_operator.release.facts import ObjectFacts, Rules
-from addon_operator.release.gate import Why
-from addon_operator.release.helm_hooks import HelmHooks
-from addon_operator.release.live import for_each, get_live, located
-from addon_operator.release.observe import Observer, OtherModules, Recorded
+from addon_operator.release.facts import CRD, NAMESPACE, ObjectFacts, Rules
+from addon_operator.release.gate import Kept, Why
+from addon_operator.release.live import for_each
+from addon_operator.release.observe import Observer, OtherModules
 from addon_operator.release.progress import Progress
-from addon_operator.release.records import UNCHECKED, Records
-from addon_operator.release.shields import Shield, Shields
+from addon_operator.release.records import Records
 from addon_operator.release.state import Release
 
 _GONE_WITHIN_SECONDS = 60
 _MOST_LOOKS = 5
 
 
-class Refused(OperatorError):
-    """The change was not begun."""
+@dataclass(frozen=True)
+class Releases:
+    """What the releases of all modules share."""
+
+    api: Api
+    renderer: Renderer
+    records: Records
 
 
 @dataclass
 class Writer:
     api: Api
-    helm: Helm
+    watches: Watches
     records: Records
     release: Release
-    module: str
-    rules: Rules
-    drift_ignore: Sequence[str]
+    module: Callable[[], Module]  # as it is this moment
     modules: OtherModules
     progress: Progress
-    shields: Shields
+    may_write: Callable[[], Awaitable[None]]  # returns while this operator holds the Lease
+
+    @property
+    def rules(self) -> Rules:
+        return self.release.rules(self.module())
 
     def observer(self) -> Observer:
         return Observer(self.api, self.records, self.rules, self.modules)
 
-    async def observe(self, recorded: Recorded, wanted: Sequence[Json]) -> list[ObjectFacts]:
-        return await self.observer().facts(recorded, wanted)
+    def applier(self, manifest: Manifest) -> Applier:
+        return Applier(self.api, self.release.key, self.module().definition.drift_ignore, manifest.without_tests)
 
-    def change_of(self, facts: Sequence[ObjectFacts], why: Why) -> Change:
-        return change_of(facts, self.observer().rules, why)
-
-    async def keep_data(self, change: Change, facts: Sequence[ObjectFacts], why: Why) -> Change:
-        """Marks what stays and cuts it loose from what goes, until another look finds no more. Returns that change."""
-        labels = keeping.orphan_labels(self.module, self.records.owner)
-        listed: dict[Ref, ObjectChange] = {}
-        for _ in range(_MOST_LOOKS):
-            await keeping.mark_orphans(self.api, change, labels, self.progress)
-            listed |= {kept.ref: kept for kept in change.of(Action.KEEP) if kept.facts.recorded is None}
-            if not await keeping.cut_loose(self.api, change, delete_data=self.rules.delete_data):
-                return Change([*(one for one in change.objects if one.ref not in listed), *listed.values()])
-            going = {doomed.ref for doomed in change.of(Action.DELETE, Action.REPLACE)}
-            facts = [replace(f, live=await get_live(self.api, f.ref)) if f.ref in going else f for f in facts]
-            facts = await self.observer().with_use(facts, lambda f: f.wanted is None or bool(f.immutable), len(facts))
-            change = self.change_of(facts, why)
-        owners = ", ".join(doomed.ref.title for doomed in change.objects if doomed.owned_data)
-        raise OperatorError(f"{owners} is not deleted, as something keeps making it the owner of data")
-
-    async def protect(self, change: Change, facts: Sequence[ObjectFacts], why: Why, shield: Shield) -> Change:
-        """Before an upgrade or a rollback. Raises if the change is refused."""
-        if change.refusals:
-            raise Refused("; ".join(change.refusals[:5]))
-        change = await self.keep_data(change, facts, why)
-        await self.shields.put_on(shield, change)
-        return change
-
-    async def clear_the_way(self, change: Change, facts: Sequence[ObjectFacts]) -> None:
-        """Of what Helm's patches would fail on."""
-        await for_each(change.of(Action.REPLACE), self._delete_and_wait)
-        patched = (one for one in facts if one.live and not one.immutable)
-        await for_each(patched, lambda one: fields.clear_the_way(self.api, one, self.drift_ignore))
-
-    async def _delete_and_wait(self, replaced: ObjectChange) -> None:
-        ref, uid = replaced.ref, replaced.facts.live["metadata"]["uid"]
-        await keeping.delete(self.api, replaced, "Orphan" if ref.kind == "StatefulSet" else "Background")
-        for _ in range(_GONE_WITHIN_SECONDS * 5):
-            if not (live := await get_live(self.api, ref)) or live["metadata"]["uid"] != uid:
-                return
-            await asyncio.sleep(0.2)
-        raise OperatorError(f"{ref.title} is to be replaced, but is still terminating")
-
-    async def check_objects(self, objects: Sequence[Json]) -> None:
-        """What is left when helm has ended: taking back kept objects, and mending the fields that its patch missed."""
-
-        served = await self.api.discovery.served()
-
-        async def check(wanted: Json) -> None:
-            ref = located(served, ref_of(wanted, self.release.key.namespace))
-            if live := await get_live(self.api, ref):
-                if fields.may_be_missed(ref, wanted):
-                    await fields.mend(self.api, ref, wanted, live, self.drift_ignore)
-                if keeping.is_marked(live):
-                    await self.shields.take_back([ref], wanted)
-
-        await for_each(objects, check)
-        await self.label({UNCHECKED: ""})
-
-    async def run_helm(
-        self,
-        command: str,
-        *arguments: str,
-        is_outdated: Callable[[Ref], Awaitable[bool]] | None = None,
-        tidy: Callable[[], Awaitable[None]] | None = None,
-    ) -> None:
-        """Every helm command that writes comes through here. Afterwards the release's history is current.
-
-        Raises Superseded if helm waits for a hook that `is_outdated`. `tidy` follows whether or not helm succeeds.
-        """
-        release = self.release
-        revision = (release.latest.revision if release.latest else 0) + (command != "uninstall")
-        expected = not self.helm.prunes(len(release.history)) and command in ("install", "upgrade")
-        with self.progress.writing():
-            hooks = HelmHooks(self.records, release.key, revision, self.progress, is_outdated)
-            try:
-                await hooks.follow(
-                    self.helm.change(command, release.key.namespace, *arguments, seems_busy=hooks.waits_for_none)
-                )
-            except Exception:
-                await self._after_helm(expected=False, tidy=tidy)
-                raise
-            await self._after_helm(expected=expected, tidy=tidy)
-        latest = release.latest
-        # Helm exits 0 even if it could not write the outcome, so the record decides.
-        if command != "uninstall" and not (latest and latest.status == "deployed" and latest.revision >= revision):
-            raise OperatorError(
-                f"helm ended, but the record of release {release.key} is {latest.status if latest else 'missing'}"
-            )
-
-    async def _after_helm(self, *, expected: bool, tidy: Callable[[], Awaitable[None]] | None) -> None:
-        await (self.release.catch_up(upgraded=True) if expected else self.release.refresh())
-        if tidy:
-            await tidy()
-
-    async def label(self, changes: Mapping[str, str], rejected_because: str = "") -> None:
-        """The last revision's record."""
+    async def label(self, labels: Mapping[str, str], annotations: Mapping[str, str] | None = None) -> None:
+        """Sets these on the last revision's record."""
         history = self.release.history
-        history[-1] = await self.records.label(history[-1], changes, rejected_because)
+        history[-1] = await self.records.label(history[-1], labels, annotations)
+
+
+class Deletions:
+    """Deletes what a change has planned to. The gate is asked again each time, and can only spare more."""
+
+    def __init__(self, writer: Writer, facts: Sequence[ObjectFacts], planned: Change, why: Why) -> None:
+        self._writer, self._facts, self._why = writer, facts, why
+        self._doomed = {one.ref.identity: one for one in planned.of(Action.DELETE, Action.REPLACE)}
+        self._kept = {one.ref.identity: one for one in planned.of(Action.KEEP)}
+        self._others = planned.of(Action.CREATE, Action.UPDATE, Action.ADOPT)
+        self._marked: set[Identity] = set()
+        self._deleted: set[Identity] = set()
+
+    @property
+    def change(self) -> Change:
+        """What has come of the plan."""
+        doomed = [one for identity, one in self._doomed.items() if identity not in self._kept]
+        return Change([*self._others, *doomed, *self._kept.values()])
+
+    def leaving(self, kinds: Collection[tuple[str, str]] | None = None) -> set[Identity]:
+        """The objects that are to be deleted for good: of these kinds, or all."""
+        deleted = {identity for identity, one in self._doomed.items() if one.action is Action.DELETE}
+        return {identity for identity in deleted if kinds is None or identity[:2] in kinds}
+
+    async def finish(self) -> None:
+        """Deletes all that leaves, and marks what stays."""
+        last = self.leaving((CRD, NAMESPACE))  # these take all that is in them along, so they get a look of their own
+        await self.delete(self.leaving() - last)
+        await self.delete(last)
+        await self.mark_kept()
+
+    async def delete(self, which: Collection[Identity]) -> set[Identity]:
+        """Deletes these of the objects, in the reverse of their order. Returns those that are deleted by now."""
+        chosen = (self._doomed.keys() & which) - self._deleted
+        if not chosen:
+            return self._deleted
+        api = self._writer.api
+        for _ in range(_MOST_LOOKS):
+            doomed = [one for one in await self._look_again() if one.ref.identity in chosen]
+            for one in (one for one in doomed if one.facts.unread_owner and not self._writer.rules.delete_data):
+                raise OperatorError(f"{one.ref.title} is not deleted yet, as {one.facts.unread_owner}")
+            await self._writer.may_write()
+            if any(one.owned_data for one in doomed):
+                await self.mark_kept()
+            if not await keeping.cut_loose(api, doomed, delete_data=self._writer.rules.delete_data):
+                break
+        else:
+            owners = ", ".join(one.ref.title for one in doomed if one.owned_data)
+            raise OperatorError(f"{owners} is not deleted, as something keeps making it the owner of data")
+        for _, of_a_kind in groupby(reversed(doomed), key=lambda one: one.facts.kind):
+            await for_each(of_a_kind, lambda one: keeping.delete(api, one))
+        replaced = [one for one in doomed if one.action is Action.REPLACE]
+        await for_each(replaced, lambda one: keeping.until_gone(api, one, _GONE_WITHIN_SECONDS))
+        self._deleted |= {one.ref.identity for one in doomed}
+        return self._deleted
+
+    async def _look_again(self) -> list[ObjectChange]:
+        observer = self._writer.observer()
+        facts = [replace(one, immutable="") if one.ref.identity in self._deleted else one for one in self._facts]
+        spared = {identity: Kept(one.reason, one.is_orphan) for identity, one in self._kept.items()}
+        now = change_of(await observer.again(facts), observer.rules, self._why, spared)
+        self._kept |= {one.ref.identity: one for one in now.of(Action.KEEP)}
+        return now.of(Action.DELETE, Action.REPLACE)
+
+    async def mark_kept(self) -> None:
+        """Labels and lists what stays. That comes before the release lets go of it, so that no kill loses track."""
+        orphans = [one for identity, one in self._kept.items() if one.is_orphan and identity not in self._marked]
+        if orphans:
+            writer = self._writer
+            await writer.progress.keeping(orphans)
+            await keeping.mark_orphans(writer.api, orphans, writer.module().name, writer.records.owner)
+            self._marked |= {one.ref.identity for one in orphans}

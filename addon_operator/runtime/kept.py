@@ -10,10 +10,9 @@ from addon_operator.kube.api import Query
 from addon_operator.kube.mirror import Mirror
 from addon_operator.kube.watches import Watches
 from addon_operator.release.change import ObjectChange
-from addon_operator.release.facts import KEPT_FROM
-from addon_operator.release.live import find_resource
-from addon_operator.release.owner_chains import prefix_of
-from addon_operator.release.shields import Shields
+from addon_operator.release.facts import KEPT_FROM, prefix_of
+from addon_operator.release.keeping import unmark
+from addon_operator.release.live import find_resource, get_live
 from addon_operator.runtime.saving import Saver
 from addon_operator.runtime.telemetry.events import Events
 
@@ -23,11 +22,8 @@ log = logs.logger("releases")
 class KeptObjects:
     """Their names are saved, as no query finds a label in all kinds. A watch tells when one goes or loses the label."""
 
-    def __init__(
-        self, watches: Watches, shields: Shields, saver: Saver, events: Events, changed: Callable[[], None]
-    ) -> None:
+    def __init__(self, watches: Watches, saver: Saver, events: Events, changed: Callable[[], None]) -> None:
         self._watches, self._saver, self._events, self._changed = watches, saver, events, changed
-        self._shields = shields
         self._mirrors: dict[Query, Mirror] = {}
         self._followed: dict[tuple[str, Ref], Query] = {}  # by module and object
         self._unlabelled: set[tuple[str, Ref]] = set()  # about to be labelled
@@ -45,7 +41,7 @@ class KeptObjects:
 
     async def add(self, module: str, orphans: Sequence[ObjectChange]) -> None:
         for kept in orphans:
-            if labels_of(kept.facts.live).get(KEPT_FROM) != module:
+            if labels_of(kept.facts.live).get(KEPT_FROM) != module and (module, kept.ref) not in self._followed:
                 self._unlabelled.add((module, kept.ref))
                 message = f"{kept.ref.title} is kept, as {kept.reason}; `kubectl delete` removes it"
                 log.warn(message, module=module)
@@ -59,7 +55,8 @@ class KeptObjects:
         """These objects are a module's again, and so are the claims of its StatefulSets."""
         kept = [ref for _, ref in self._followed]
         refs = [ref for ref in kept if ref.identity in identities or (ref.namespace, prefix_of(ref)) in claim_prefixes]
-        await self._shields.take_back(refs)
+        for ref in refs:
+            await unmark(self._watches.api, ref, await get_live(self._watches.api, ref))
 
     def _of(self, module: str) -> tuple[tuple[str, ...], ...]:
         return tuple(sorted(tuple(ref) for name, ref in self._followed if name == module))

@@ -62,7 +62,7 @@ class Operator:
         self.events = Events(s.api, settings.namespace)
         self.config = config = ConfigSync(s.api, settings, values, saver, s.metrics, changed)
         self.inventory = inventory = Inventory(releases.records, s.watches, saver, changed)
-        self.kept = KeptObjects(s.watches, releases.shields, saver, self.events, changed)
+        self.kept = KeptObjects(s.watches, saver, self.events, changed)
 
         # Hooks
         writer = ClusterWriter(s.hooks_api, s.filters, s.hook_metrics, config)
@@ -90,7 +90,7 @@ class Operator:
         self.runners = runners = ModuleRunners(modules, self.global_hooks.hooks, enabling, inventory)
         labels, object_watches = dict(settings.extra_labels), ObjectWatches(s.watches)
         others = OtherModules(runners.shipper_of, runners.paused_owners, self.kept.listed)
-        releasing = Releasing(releases, inventory, enabling, values, saver, self.events, others, settings.use_nelm)
+        releasing = Releasing(releases, inventory, enabling, values, saver, self.events, others, s.watches, s.may_write)
         self.pauses = Pauses(converger, releasing)
         runner_for = partial(
             ModuleRunner,
@@ -146,7 +146,7 @@ class Operator:
         """Until cancelled. Raises if the operator cannot start."""
         services, config, background = self.services, self.config, self.services.background
         if self.settings.use_nelm:
-            log.warn("USE_NELM is set, but releases are made with Helm. A module that needs nelm fails")
+            log.warn("USE_NELM is set, but releases are Helm's. A module that needs more than weights and stages fails")
         await together(
             services.releases.renderer.helm.major(),
             self.global_hooks.hooks.load(),
@@ -172,6 +172,7 @@ class Operator:
         background.keep("Following ModuleSources", self.followers.run)
         background.keep("Ending pauses", self.pauses.end_in_time)
         await self.changed.until(self._may_begin)
+        self.pauses.finish_rollbacks(self.runners)
         self.has_begun = True
         await self.converger.run()
 
@@ -192,7 +193,7 @@ class Operator:
         return not obstacle
 
     async def close(self, grace: float) -> None:
-        """A helm that is changing a release gets `grace` seconds to finish. Everything else stops at once."""
+        """A change of a release gets `grace` seconds to finish. Everything else stops at once."""
         for hooks in self.runners.hook_sets():
             hooks.dismiss()
         await asyncio.gather(self.converger.close(grace), self.pauses.close(grace))

@@ -1,11 +1,11 @@
 """Opens the clients, programs and stores that operator.py hands to the other parts."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from addon_operator import logs
-from addon_operator.chart.helm import Gate, Helm
+from addon_operator.chart.helm import Helm
 from addon_operator.chart.renderer import Renderer
 from addon_operator.filters.pool import Filters
 from addon_operator.hooks.execution import Executor
@@ -16,7 +16,7 @@ from addon_operator.kube.api import Api
 from addon_operator.kube.watches import Watches
 from addon_operator.release.crds import Crds
 from addon_operator.release.records import Records
-from addon_operator.release.releases import Releases
+from addon_operator.release.writer import Releases
 from addon_operator.runtime.background import Background
 from addon_operator.runtime.telemetry.metrics import Metrics
 from addon_operator.runtime.telemetry.timeline import Timeline
@@ -44,18 +44,19 @@ class Services:
     hook_metrics: HookMetrics
     timeline: Timeline
     background: Background
+    may_write: Callable[[], Awaitable[None]]  # returns while this operator holds the Lease
 
 
 @asynccontextmanager
 async def open_services(
-    settings: Settings, connected: Api, metrics: Metrics, may_change: Gate
+    settings: Settings, connected: Api, metrics: Metrics, may_write: Callable[[], Awaitable[None]]
 ) -> AsyncIterator[Services]:
     api = connected.limited(settings.kube_qps, settings.kube_burst)
     watches, filters, background, values = Watches(api), Filters(), Background(), ValuesStore()
     logs.mask_with(values.masker.json)
     with Scratch(settings) as scratch:
         executor = Executor(settings, scratch, kubeconfig=api.credentials.kubeconfig)
-        helm = Helm(settings, scratch, api.credentials.kubeconfig, may_change)
+        helm = Helm(settings, scratch, api.credentials.kubeconfig)
         renderer = Renderer(settings, helm, filters, settings.tmp_dir / "charts")
         try:
             yield Services(
@@ -76,6 +77,7 @@ async def open_services(
                 HookMetrics(values.masker.text),
                 Timeline(),
                 background,
+                may_write,
             )
         finally:
             await background.close()

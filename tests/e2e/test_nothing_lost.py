@@ -4,7 +4,7 @@ import json
 import shutil
 
 from tests.harness import Operator, Tree, add, holds, patch_values, until
-from tests.harness.objects import KEEP, Objects, chart, claim, helm_hook, job, stateful_set, when
+from tests.harness.objects import Objects, chart, claim, helm_hook, job, stateful_set, when
 from tests.harness.observing import dumped
 from tests.harness.releasing import module, reaches
 
@@ -123,7 +123,7 @@ def test_a_config_map_or_secret_that_vanishes_stays_in_force(op, cluster, tree):
 def test_a_purge_that_meets_an_outage_is_finished_later(op, tree, proxy):
     plain_helm(op, "gone", "--labels=moduleChecksum=0123")
     tree.module("010-app", template=None)
-    outage = proxy.fail(500, method="GET", agent="Helm")
+    outage = proxy.fail(500, method="DELETE")
     op.start(KUBECONFIG=proxy.kubeconfig)
     assert outage.hits and op.configmap("gone")
     proxy.clear()
@@ -176,18 +176,17 @@ def test_claims_of_a_stateful_set_are_planned_listed_and_taken_back(op, tree, cl
     assert live.uid(disk) == uid
 
 
-def test_a_claim_that_one_module_adopts_while_anothers_helm_is_dropping_it(op, tree, cluster, collector):
-    """The giver's helm waits for its hook, and looks for `keep` only after that."""
+def test_a_claim_that_one_module_adopts_while_another_is_dropping_it(op, tree, cluster, collector):
+    """The giver has planned to keep it, and waits for its hook."""
     live, migration = Objects(cluster, op.namespace), helm_hook(job("migrate"), "pre-upgrade")
     tree.module("010-giver", {"db": True}, template=chart(when(".Values.giver.db", claim()), migration))
     tree.module("010-taker", {"db": False}, template=chart(when(".Values.taker.db", claim())))
     op.start()
     uid = live.uid(claim())
     op.configure(giver={"db": False})
-    until(lambda: live.get(migration), "the giver's helm waits")
+    until(lambda: live.get(migration), "the giver waits")
     op.configure(taker={"db": True})
     until(lambda: op.revisions("taker")[-1] == (2, "deployed"), "the taker has the claim")
-    holds(lambda: KEEP in live.get(claim())["metadata"]["annotations"], "the mark stays", 1)
 
     now = "2030-01-01T00:00:00Z"
     conditions = [{"type": type, "status": "True"} for type in ("SuccessCriteriaMet", "Complete")]

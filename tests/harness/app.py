@@ -9,15 +9,17 @@ from dataclasses import replace
 from addon_operator.chart.helm import Helm
 from addon_operator.chart.inputs import ReleaseKey
 from addon_operator.chart.renderer import Renderer
+from addon_operator.kube.watches import Watches
 from addon_operator.modules.catalog import discover
-from addon_operator.release import reconcile
-from addon_operator.release.attempt import Request
 from addon_operator.release.gate import Why
 from addon_operator.release.observe import OtherModules
+from addon_operator.release.reconcile import Reconciliation
 from addon_operator.release.records import Records
-from addon_operator.release.releases import Releases
+from addon_operator.release.revisions import remove_crds, uninstall
+from addon_operator.release.rollback import roll_back_by_hand
 from addon_operator.release.state import Release
-from addon_operator.release.uninstall import remove_crds, uninstall
+from addon_operator.release.wanted import Asked
+from addon_operator.release.writer import Releases, Writer
 from addon_operator.settings import Settings
 from tests.harness.objects import Objects, documents
 
@@ -49,7 +51,7 @@ class App:
 
     def __init__(self, cluster, tree, api, filters):
         self.cluster, self.tree, self.api, self.filters = cluster, tree, api, filters
-        self.namespace = cluster.namespace()
+        self.namespace, self.watches = cluster.namespace(), Watches(api)
         self.objects = Objects(cluster, self.namespace)
         self.place = ReleaseKey(self.namespace, "app")
         self.path = tree.module("app", template=MAPS)
@@ -87,16 +89,28 @@ class App:
         return await self.releases.renderer.inputs(self.module(), values, ["app"], self.place)
 
     async def writer(self):
-        self.release = Release(self.releases.records, self.place, await self.history())
-        return self.releases.writer(self.module(), self.release, OtherModules(_no_module, _none_paused, list), self)
+        records, module = self.releases.records, self.module()
+        self.release = Release(records, self.place, await self.history())
+        others = OtherModules(_no_module, _none_paused, list)
+        return Writer(self.api, self.watches, records.remembering(), self.release, lambda: module, others, self, _go_on)
 
-    async def apply(self, forced=False, absent=(), **values):
-        """Returns what helm was run for. `absent` names the objects that auto-heal misses."""
+    async def reconciliation(self, values, asked=None, **more):
+        return Reconciliation(
+            await self.writer(), self.releases.renderer, await self.inputs(**values), asked or Asked(), **more
+        )
+
+    async def apply(self, forced=False, absent=(), regenerate=False, **values):
+        """Returns each render as `template`, and a new revision as `upgrade`. Auto-heal misses the `absent` names."""
         self.steps.clear()
         refs = [ref for ref in self.release.deployed.healed if ref.name in absent] if absent else []
-        request = Request(await self.inputs(**values), forced, refs)
-        await reconcile.apply(await self.writer(), self.releases.renderer, request)
+        await (await self.reconciliation(values, Asked(forced or regenerate, regenerate, refs, bool(refs)))).run()
         return [step for step in self.steps if step != "check-upgrade"]
+
+    async def roll_back(self, revision):
+        return await roll_back_by_hand(await self.writer(), revision)
+
+    def helm(self, *arguments):
+        return self.cluster.tool("helm", *arguments, "-n", self.place.namespace)
 
     async def uninstall(self):
         await uninstall(await self.writer(), Why.DISABLED, _go_on)
@@ -123,7 +137,7 @@ class App:
         return {item["metadata"]["name"]: item.get("data") for item in found["items"]}
 
     def set_status(self, revision, status):
-        """Leave a record as a helm that was killed would."""
+        """Leave a record as an operator that was killed would."""
         path = f"/api/v1/namespaces/{self.namespace}/secrets/sh.helm.release.v1.app.v{revision}"
         packed = base64.b64decode(base64.b64decode(self.cluster.get(path)["data"]["release"]))
         release = json.loads(gzip.decompress(packed))

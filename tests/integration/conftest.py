@@ -15,4 +15,5 @@ async def app(cluster, tree):
     """Its CRD is removed afterwards, as other tests ask for a Widget without naming a group."""
     async with connect(Connection(kubeconfig=str(cluster.kubeconfig))) as api, Filters() as filters:
         yield (app := App(cluster, tree, api, filters))
+        await app.watches.close()
     cluster.request("DELETE", app.objects.path(app.objects.widgets))

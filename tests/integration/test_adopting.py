@@ -2,7 +2,7 @@
 
 import pytest
 
-from addon_operator.release.writer import Refused
+from addon_operator.release.wanted import Refused
 from tests.harness.objects import config_map
 
 LOGIN = config_map("login", password="{{ randAlphaNum 20 }}", user="{{ .Values.app.user }}")

@@ -6,7 +6,6 @@ from addon_operator.release.rollback import RolledBack
 from tests.harness import until
 from tests.harness.objects import (
     KEEP,
-    KEPT_FROM,
     Objects,
     claim,
     config_map,
@@ -81,24 +80,6 @@ async def test_a_claim_that_only_an_interrupted_revision_had_is_kept(app):
     app.set_status(1, "pending-install")
     await app.apply()
     assert app.objects.uid(claim()) and app.objects.kept_from(claim()) == "app" and app.maps() == {}
-
-
-async def test_a_claim_that_only_helms_own_render_drops_is_kept(app):
-    """Our render finds the ConfigMap. It is gone by the time that Helm renders."""
-    switch = app.objects.create(config_map("switch"))
-    app.ship(when('lookup "v1" "ConfigMap" .Release.Namespace "switch"', claim(), config_map("rest")))
-    await app.apply()
-    uid, timed = app.objects.uid(claim()), app.timed
-
-    def delete_before_helm(operation):
-        if operation == "upgrade":
-            app.objects.delete(switch)
-        return timed(operation)
-
-    app.timed = delete_before_helm
-    assert (await app.apply(maps={"one": {"a": "1"}}))[:2] == ["template", "upgrade"]
-    assert (app.objects.uid(claim()), app.objects.kept_from(claim())) == (uid, "app")
-    assert app.maps() == {"one": {"a": "1"}}
 
 
 async def test_a_crd_stays_for_objects_that_do_not_leave_with_it(app):
@@ -196,16 +177,24 @@ async def test_a_claim_that_is_adopted_just_before_it_is_labelled_does_not_count
     assert app.objects.uid(claim()) and is_plain(app, claim())
 
 
-async def test_a_claim_that_its_new_owner_drops_while_our_helm_runs_stays_labelled(app):
-    def dropped_before_helm(operation):
-        if operation == "upgrade":
-            app.objects.edit(claim(), metadata={"labels": {KEPT_FROM: "other"}})
-        return timed(operation)
-
-    app.install_by_hand("--set=app.maps=null", name="other")
-    app.ship(when(".Values.app.db", claim()), config_map("rest"))
-    await app.apply(db=True)
-    app.objects.edit(claim(), metadata={"annotations": {"meta.helm.sh/release-name": "other"}})
-    timed, app.timed = app.timed, dropped_before_helm
+async def test_a_hook_that_holds_or_owns_data_is_never_deleted(app):
+    hooks = [
+        helm_hook(item, "pre-install,pre-upgrade") for item in (claim(), custom("Machine", "vm"), config_map("notes"))
+    ]
+    app.ship(*hooks)
     await app.apply()
-    assert app.objects.uid(claim()) and app.objects.kept_from(claim()) == "other"
+    app.objects.create(owned_by(claim("disk"), app.objects.get(hooks[1])))
+    uids = [app.objects.uid(hook) for hook in hooks]
+    await app.apply(forced=True)
+    assert all(left(app, claim("disk"))) and [app.objects.uid(hook) in uids for hook in hooks] == [True, True, False]
+
+
+async def test_only_secrets_with_generated_values_stay_with_the_data_unless_that_was_never_noted(app):
+    app.ship(claim(), secret(password="{{ randAlphaNum 20 }}"), secret("given", token="{{ .Values.app.token }}"))
+    await app.apply(token="mine")
+    await app.uninstall()
+    assert left(app, secret(), secret("given")) == [True, False]
+    await app.apply(token="mine")
+    app.helm("upgrade", "app", app.path, "--reuse-values")
+    await app.uninstall()
+    assert all(left(app, secret(), secret("given")))

@@ -14,14 +14,16 @@ from addon_operator.chart.crd_files import Shipped
 from addon_operator.chart.helm import HelmFailed
 from addon_operator.chart.inputs import ReleaseKey
 from addon_operator.errors import InvalidInput, OperatorError
-from addon_operator.release import maintenance, reconcile, records
-from addon_operator.release.attempt import Request
+from addon_operator.release import maintenance, records
+from addon_operator.release.apply import Applier
 from addon_operator.release.crds import Crds
 from addon_operator.release.diff import diff
+from addon_operator.release.reconcile import Reconciliation
 from addon_operator.release.records import MAINTENANCE
-from addon_operator.release.rollback import RolledBack
+from addon_operator.release.revisions import RevisionFailed
+from addon_operator.release.rollback import RolledBack, heal
 from addon_operator.release.wait import NotReady
-from addon_operator.release.writer import Refused
+from addon_operator.release.wanted import Refused
 from tests.harness import crd, until
 
 DEPLOYMENT = """\
@@ -69,15 +71,14 @@ async def test_helm_runs_only_when_it_has_to(app, driver):
 
 async def test_a_record_is_read_once_and_only_if_its_labels_cannot_tell(app, monkeypatch):
     await app.apply(maps={"one": {"a": "1"}})
-    whole, read = records.Records.whole, []
-    monkeypatch.setattr(records.Records, "whole", lambda self, one: read.append(one.revision) or whole(self, one))
+    whole, read = records.Records._release, []
+    monkeypatch.setattr(records.Records, "_release", lambda self, one: read.append(one.revision) or whole(self, one))
     writer = await app.writer()
     await app.release.read(keep_objects=False)
     read.clear()
 
     async def apply(**values):
-        request = Request(await app.inputs(**values))
-        await reconcile.apply(writer, app.releases.renderer, request)
+        await Reconciliation(writer, app.releases.renderer, await app.inputs(**values)).run()
 
     await apply(maps={"one": {"a": "1"}}, unused=1)
     assert read == []
@@ -89,7 +90,7 @@ async def test_a_reason_gives_no_namespace_to_an_object_that_has_none(app):
     role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": app.namespace}}
     await app.apply()
     app.ship(role)
-    outcome = await reconcile.apply(await app.writer(), app.releases.renderer, Request(await app.inputs()))
+    outcome = await (await app.reconciliation({})).run()
     assert outcome.decision.reason == f"the chart renders ClusterRole {app.namespace} differently"
 
 
@@ -98,7 +99,7 @@ async def test_absent_objects_come_back_and_maintenance_is_marked(app):
     maps = {"one": {"a": "b"}}
     await app.apply(maps=maps)
     app.cluster.delete(f"/api/v1/namespaces/{app.namespace}/configmaps/one")
-    assert await app.apply(maps=maps, absent=["one"]) == ["template", "upgrade"]
+    assert await app.apply(maps=maps, absent=["one"]) == ["upgrade"]
     await app.apply(maps=maps, forced=True)
     mark = partial(maintenance.mark, app.api, app.releases.records, app.release)
     await mark(in_maintenance=True)
@@ -109,7 +110,7 @@ async def test_absent_objects_come_back_and_maintenance_is_marked(app):
     assert [record.revision for record in await app.history()] == [2, 3]
 
 
-async def test_a_bare_chart_with_hooks_lists_and_a_misspelt_field(app, capsys):
+async def test_a_bare_chart_with_hooks_lists_and_a_misspelt_field(app):
     (app.path / "Chart.yaml").unlink()
     hook = config_map("hook", "{{ randAlpha 8 | quote }}", annotations={"helm.sh/hook": "post-install"})
     items = [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "item"}, "dta": {}}]
@@ -119,7 +120,7 @@ async def test_a_bare_chart_with_hooks_lists_and_a_misspelt_field(app, capsys):
     assert app.maps()["one"] == {"value": "0.2.0"}
     assert "heritage" in app.get("item")["metadata"]["labels"]
     assert "heritage" not in app.get("hook")["metadata"].get("labels", {})
-    assert "dta" in "".join(capsys.readouterr())
+    assert "dta" in app.release.deployed.warning
     app.shared = {"unused": 1}
     assert "upgrade" not in await app.apply()
 
@@ -161,7 +162,7 @@ async def test_the_revision_and_the_clusters_version_cause_no_upgrade(app):
     value = '"{{ .Release.IsInstall }} {{ .Capabilities.KubeVersion }} {{ .Capabilities.KubeVersion.Minor }}"'
     app.write("templates/main.yaml", config_map("one", value))
     await app.apply()
-    assert await app.apply(unused=1) == ["template"]
+    assert "upgrade" not in await app.apply(unused=1)
 
 
 @pytest.mark.parametrize("status", ["pending-install", "failed", "uninstalling", "uninstalled"])
@@ -190,7 +191,7 @@ async def test_recovery_of_a_later_revision(app, status):
 
 async def test_uninstalling_a_failed_upgrade_leaves_nothing(app):
     await app.apply(maps={"old": {}})
-    with pytest.raises(HelmFailed, match="z_z"):
+    with pytest.raises(RevisionFailed, match="z_z"):
         await app.apply(maps={"new": {}, "z_z": {}}, forced=True)  # with no dry run
     await app.uninstall()
     assert (app.maps(), await app.history()) == ({}, [])
@@ -209,8 +210,9 @@ async def test_a_failed_upgrade_is_rolled_back_and_not_tried_again(app):
 
     app.cluster.delete(f"/api/v1/namespaces/{app.namespace}/configmaps/one")
     await app.release.read(keep_objects=False)
+    await heal(await app.writer())
     with pytest.raises(RolledBack):
-        await app.apply(maps=bad, absent=["one"])
+        await app.apply(maps=bad)
     assert app.maps() == good
     assert "z_z" in (await app.history())[-1].rejected_because
     assert await app.apply(maps=good) == []
@@ -269,8 +271,8 @@ async def test_existing_objects_are_adopted_and_another_operators_release_is_not
 
     wanted = await app.releases.renderer.render(await app.inputs(maps={"one": {"a": "next"}}), None)
     deployed = await app.releases.records.objects((await app.history())[-1])
-    assert await diff(app.api, app.namespace, deployed, deployed, None) == "No diff found\n"
-    changes = (await diff(app.api, app.namespace, deployed, wanted.objects, None)).splitlines()[2:]
+    assert await diff(Applier(app.api, app.place), app.namespace, deployed, deployed, None) == "No diff found\n"
+    changes = (await diff(Applier(app.api, app.place), app.namespace, deployed, wanted.objects, None)).splitlines()[2:]
     assert [line for line in changes if line[0] in "+-"] == ["-  a: new", "+  a: next"]
 
     app.configure(config_map="other")
@@ -372,14 +374,14 @@ async def test_uninstalling_spares_objects_that_another_release_has_adopted(app)
     assert [*app.maps()] == ["moved"]
 
 
-async def test_a_helm_that_is_stopped_during_a_charts_hook_is_recovered_from(app):
+async def test_an_install_that_is_stopped_during_a_charts_hook_is_recovered_from(app):
     job = {"apiVersion": "batch/v1", "kind": "Job"}
     job["metadata"] = {"name": "never-ends", "annotations": {"helm.sh/hook": "post-install"}}
     job["spec"] = {"template": {"spec": {"restartPolicy": "Never", "containers": [{"name": "a", "image": "a"}]}}}
     template = app.write("templates/job.yaml", job)
     installing = asyncio.create_task(app.apply(maps={"kept": {"a": "1"}, "left": {}}))
     path = f"/apis/batch/v1/namespaces/{app.namespace}/jobs/never-ends"
-    await asyncio.to_thread(until, lambda: app.cluster.get(path), "helm waits for the Job")
+    await asyncio.to_thread(until, lambda: app.cluster.get(path), "it waits for the Job")
     installing.cancel()
     await asyncio.wait([installing])
     assert await app.statuses() in (["failed"], ["pending-install"])
@@ -431,11 +433,3 @@ async def test_values_that_fill_helms_buffer_exactly_arrive(app, file):
         app.write("values.yaml", {"word": "x" * (4096 - len('{"word":""}'))})
         await app.apply()
     assert app.maps()["one"]["value"].startswith("xxx")
-
-
-async def test_files_that_a_full_disk_left_empty_delete_nothing(app):
-    for name in ("post-render.sh", "plugin.yaml"):
-        app.tree.write(app.releases.renderer.helm.plugins / "addon-operator" / name, "")
-    await app.apply(maps={"one": {"a": "1"}})
-    await app.apply(maps={"one": {"a": "2"}})
-    assert app.maps() == {"one": {"a": "2"}}

@@ -2,10 +2,7 @@
 
 import pytest
 
-from addon_operator.release import reconcile
-from addon_operator.release.attempt import Request
 from addon_operator.release.decision import chosen_target
-from addon_operator.release.rollback import roll_back_by_hand
 from addon_operator.release.wait import Superseded
 from tests.harness.objects import claim, deployment, job, when
 
@@ -21,7 +18,7 @@ async def test_it_keeps_data_replaces_a_job_and_goes_further_back_each_time(app)
 
     for tag in (2, 1):
         assert chosen_target(await app.history(), None).revision == tag
-        await roll_back_by_hand(await app.writer(), tag)
+        await app.roll_back(tag)
         assert app.objects.get(migrate)["spec"]["template"]["spec"]["containers"][0]["image"] == f"db:{tag}"
     assert (app.objects.uid(claim()), app.objects.kept_from(claim())) == (uid, "app")
     assert app.made[-1].changed_values == [("app", "tag")]
@@ -40,7 +37,7 @@ async def test_it_leaves_an_ignored_field_as_it_is_live_unless_the_chart_has_cha
         await app.apply(tag=tag)
 
     async def roll_back(revision):
-        await roll_back_by_hand(await app.writer(), revision)
+        await app.roll_back(revision)
         spec = app.objects.get(web)["spec"]
         return spec["template"]["spec"]["containers"][0]["image"], spec["replicas"]
 
@@ -57,7 +54,7 @@ async def test_it_leaves_an_ignored_field_as_it_is_live_unless_the_chart_has_cha
 
 async def test_a_pause_stops_an_upgrade_that_has_written_nothing(app):
     await app.apply(maps={"one": {"a": "1"}})
-    request = Request(await app.inputs(maps={"one": {"a": "2"}}), is_frozen=lambda: True)
+    reconciliation = await app.reconciliation({"maps": {"one": {"a": "2"}}}, is_paused=lambda: True)
     with pytest.raises(Superseded):
-        await reconcile.apply(await app.writer(), app.releases.renderer, request)
+        await reconciliation.run()
     assert (await app.statuses(), app.maps()) == (["deployed"], {"one": {"a": "1"}})

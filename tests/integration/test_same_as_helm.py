@@ -51,11 +51,9 @@ items:
 
 
 def at_install_only(rng, name):
-    """The operator's own render is of an upgrade, and does not have it."""
     return "{{ if .Release.IsInstall }}\n" + blocks(">", rng, name) + "{{ end }}\n"
 
 
-# A chart for each, as one awkward document changes how the operator treats the whole chart.
 SPELLINGS = {
     "literal": partial(blocks, "|"),
     "folded": partial(blocks, ">"),

@@ -4,18 +4,15 @@ import asyncio
 
 import pytest
 
-from addon_operator.chart.helm import HelmFailed
 from addon_operator.kube.api import Connection, connect
-from addon_operator.release import reconcile
-from addon_operator.release.attempt import Request
 from addon_operator.release.change import Action, change_of
 from addon_operator.release.comparison import Renders
 from addon_operator.release.decision import Need
-from addon_operator.release.dry_run import foresee
 from addon_operator.release.gate import Why
 from addon_operator.release.observe import Recorded
+from addon_operator.release.revisions import RevisionFailed
 from addon_operator.release.wait import Superseded
-from addon_operator.release.writer import Refused
+from addon_operator.release.wanted import Asked, Refused, examine
 from tests.harness import until
 from tests.harness.objects import claim, config_map, deployment, having, helm_hook, job, manifest, when
 
@@ -31,7 +28,7 @@ async def test_an_invalid_object_touches_nothing_and_a_udp_port_joins_its_tcp_po
     tcp, udp = ({"name": protocol.lower(), "port": 53, "protocol": protocol} for protocol in ("TCP", "UDP"))
     app.ship(SERVICE)
     await app.apply(ports=[tcp])
-    with pytest.raises(Refused, match=r"dns.*99999"):
+    with pytest.raises(Refused, match=r"dns: spec.ports\[0\].port: Invalid value: must be between"):
         await app.apply(ports=[tcp | {"port": 99999}], maps={"new": {}})
     assert (await app.statuses(), app.maps()) == (["deployed"], {})
 
@@ -95,7 +92,7 @@ async def test_a_first_install_is_retried_as_an_install_and_its_tries_take_one_p
     homeless = having(config_map("homeless"), namespace=missing["metadata"]["name"])
     app.ship(homeless, helm_hook(config_map("seeded"), "post-install"))
     for _ in range(2):
-        with pytest.raises(HelmFailed, match="-missing"):
+        with pytest.raises(RevisionFailed, match="-missing"):
             await app.apply()
     assert await app.statuses() == ["failed"] and not app.get("seeded")
     app.objects.create(missing)
@@ -106,11 +103,11 @@ async def test_a_first_install_is_retried_as_an_install_and_its_tries_take_one_p
 async def test_a_stuck_helm_hook_is_named_and_stopped_by_inputs_that_drop_it(app):
     app.ship(when(".Values.app.stall", helm_hook(job("migration"), "pre-upgrade")))
     await app.apply()
-    request = Request(await app.inputs(stall=True), newer_inputs=app.inputs)
-    stuck = asyncio.create_task(reconcile.apply(await app.writer(), app.releases.renderer, request))
+    reconciliation = await app.reconciliation({"stall": True}, newer_inputs=app.inputs)
+    stuck = asyncio.create_task(reconciliation.run())
     try:
         await asyncio.to_thread(until, lambda: any("migration" in said for said in app.waits), "the Job is named")
-        request.superseded.set()
+        reconciliation.superseded.set()
         with pytest.raises(Superseded):
             await asyncio.wait_for(stuck, 40)
     finally:
@@ -127,12 +124,11 @@ async def test_working_out_a_change_writes_nothing(app, proxy):
     async with connect(Connection(kubeconfig=str(proxy.kubeconfig))) as app.api:
         app.configure(kube_config=str(proxy.kubeconfig))
         writer, inputs = await app.writer(), await app.inputs(maps={"changed": {"a": "2"}, "new": {}})
-        renders = Renders(app.releases.renderer, inputs, await app.api.discovery.served())
+        renders = Renders(app.releases.renderer, inputs, await app.api.discovery.served(), 2)
         await writer.release.read(keep_objects=True)
-        decision, _ = await reconcile.examine(writer.records, writer.release, renders, Request(inputs))
-        rendered = await renders.first()
+        decision, wanted, *_ = await examine(writer.records, writer.release, renders, Asked())
         recorded = await Recorded.read(writer.records, writer.release.history)
-        facts = await foresee(app.api, writer.observer(), recorded, rendered, install=False)
+        facts = await writer.observer().tried(writer.applier(wanted.manifest), recorded, wanted.manifest, lenient=False)
 
     actions = {change.ref.name: change.action for change in change_of(facts, writer.rules, Why.DROPPED).objects}
     assert decision.need is Need.UPGRADE

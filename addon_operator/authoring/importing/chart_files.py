@@ -14,7 +14,7 @@ from addon_operator.authoring.importing.credentials import SHORTEST_PART, Creden
 from addon_operator.chart.files import Chart
 from addon_operator.chart.helm import HelmFailed
 from addon_operator.chart.manifests import Manifest
-from addon_operator.chart.random_text import differing
+from addon_operator.chart.random_text import differences
 from addon_operator.documents.jsonio import Json
 
 Render = Callable[[Chart], Awaitable[Manifest]]
@@ -61,7 +61,7 @@ async def files_to_leave_out(chart: Chart, credentials: Credentials, render: Ren
         if any(_is_crd(file) or (file.is_named_by_a_secret and _is_in_a_secret(file, credentials)) for file in some):
             return False
         now = await render_without(some)
-        return now is not None and not differing(_all_of(first), _all_of(second), _all_of(now), "")
+        return now is not None and not differences(_all_of(first), _all_of(second), _all_of(now), "").certain
 
     async def has_the_same_secrets(some: Sequence[_File]) -> bool:
         if now := await render_without(some):

@@ -7,10 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
-from addon_operator.chart.manifests import Manifest
+from addon_operator.chart.manifests import Manifest, is_secret
 from addon_operator.documents.jsonio import Json
 from addon_operator.documents.paths import Steps
-from addon_operator.release.masking import is_secret
 from addon_operator.values.masking import SHORTEST_SECRET, Masker
 from addon_operator.values.sections import texts_in
 

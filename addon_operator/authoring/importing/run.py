@@ -29,8 +29,9 @@ from addon_operator.modules.charts import third_party_chart
 from addon_operator.modules.loading import load_module
 from addon_operator.modules.names import split_folder
 from addon_operator.offline.render import open_renderer
-from addon_operator.release.comparison import Comparison, Renders, compare
-from addon_operator.release.records import Record, Records
+from addon_operator.release.comparison import Comparison, Passwords, Renders, compare
+from addon_operator.release.fields import normalised
+from addon_operator.release.records import Contents, Record, Records
 from addon_operator.settings import Settings, user_cache
 
 _MOST_LISTED = 30
@@ -54,9 +55,8 @@ async def import_release(settings: Settings, request: Request) -> tuple[Path, li
         records = Records(api, settings)
         try:
             latest = await _latest(records, request.release)
-            source = _Source(
-                api, renderer, settings, latest, await records.whole(latest), await records.manifest(latest)
-            )
+            contents = await records.contents(latest)
+            source = _Source(api, renderer, settings, latest, contents.release, await contents.manifest())
         except ApiError as error:
             raise OperatorError(f"cannot read release {request.release} in {api.credentials.server}: {error}") from None
         try:
@@ -115,7 +115,9 @@ class _Source:
                 f"Helm's records are in {request.release.namespace}, and the objects in {release.namespace}. "
                 "So the operator installs a new release over the same objects, which runs the chart's install hooks."
             )
-            differences += ["the text that the chart makes up, such as a password"] if comparison.lasting else []
+            differences += (
+                ["the text that the chart makes up, such as a password"] if comparison.has_random_text else []
+            )
         if differences:
             notes.append(_about_differences(request, differences))
         if module.secrets:
@@ -184,7 +186,7 @@ class _Source:
 
     async def _compare(self, renders: Renders) -> Comparison:
         """By the rule by which the operator adopts a release."""
-        return await compare(self.api, renders, self.latest, self.manifest, foreign=True)
+        return await compare(self.api, renders, self.latest, Contents(self.content), Passwords(), foreign=True)
 
     async def _would_make_up(self, without_secrets: Inputs) -> bool:
         """Then the operator would adopt the release without its secrets, as it takes them for random text."""
@@ -192,7 +194,7 @@ class _Source:
             comparison = await self._compare(Renders(self.renderer, without_secrets, await self.api.discovery.served()))
         except HelmFailed:
             return False
-        return bool(comparison.lasting)
+        return comparison.has_random_text
 
 
 def _files(module: ImportedModule, chart: Chart) -> Files:
@@ -244,7 +246,11 @@ def _difference(ref: Ref, rendered: Manifest, recorded: Manifest, release: Relea
     """It names fields, and never their values."""
     new, old = (
         next(
-            (dict(leaves(o)) for o in (*m.objects, *m.hooks) if ref_of(o, release.namespace).identity == ref.identity),
+            (
+                dict(leaves(normalised(o)))
+                for o in (*m.objects, *m.hooks)
+                if ref_of(o, release.namespace).identity == ref.identity
+            ),
             None,
         )
         for m in (rendered, recorded)

@@ -16,10 +16,10 @@ from addon_operator.chart.files import Chart, read_module_chart
 from addon_operator.chart.helm import HelmFailed
 from addon_operator.chart.inputs import Inputs, ReleaseKey
 from addon_operator.chart.patching import PatchFailed
-from addon_operator.chart.renderer import Encrypted, MappingFailed, Renderer
+from addon_operator.chart.renderer import MappingFailed, Renderer
 from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json
-from addon_operator.errors import OperatorError, suggestion
+from addon_operator.errors import InvalidInput, OperatorError, suggestion
 from addon_operator.hooks.discovery import find_hook_files
 from addon_operator.modules.catalog import Module
 from addon_operator.offline import values as offline
@@ -53,10 +53,10 @@ async def lint_chart(
         read_crds(module, inputs.chart, inputs.values, settings)
     except OperatorError as error:
         findings += findings_of(error, module.path)
-    return findings + await _render_all(renderer, inputs)
+    return findings + await _render_all(renderer, inputs, use_nelm=settings.use_nelm)
 
 
-async def _render_all(renderer: Renderer, inputs: Inputs) -> list[Finding]:
+async def _render_all(renderer: Renderer, inputs: Inputs, *, use_nelm: bool) -> list[Finding]:
     """Helm stops at the first broken template, so that one is emptied and the rest are rendered again."""
     findings: list[Finding] = []
     source = inputs.chart.source
@@ -66,7 +66,7 @@ async def _render_all(renderer: Renderer, inputs: Inputs) -> list[Finding]:
         except PatchFailed as error:  # its target may be in a template that we emptied, or need a hook's values
             is_unsure = _has_hooks(inputs.module) or inputs.calls_lookup or inputs.asks_for_apis
             return findings or findings_of(error, inputs.module.path, "warning" if is_unsure else "error")
-        except Encrypted as error:
+        except InvalidInput as error:
             return findings + findings_of(error, inputs.module.path)
         except HelmFailed as error:
             message = " ".join(error.said.split())
@@ -80,7 +80,7 @@ async def _render_all(renderer: Renderer, inputs: Inputs) -> list[Finding]:
                 break
             inputs = replace(inputs, chart=inputs.chart.with_files({places[0][0]: b""}))
         else:
-            if ignored := werf.not_honoured(rendered.objects):
+            if ignored := werf.not_honoured(rendered.objects, use_nelm=use_nelm):
                 findings.append(Finding("warning", source, None, ignored))
             return findings + list(_incomplete_objects(rendered.text, inputs.chart))
     return findings

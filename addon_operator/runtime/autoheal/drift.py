@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from addon_operator import logs
+from addon_operator.chart.inputs import ReleaseKey
 from addon_operator.chart.manifests import Ref
 from addon_operator.documents.jsonio import Json, same
-from addon_operator.kube.api import Api, ApiError, Resource
-from addon_operator.release.drift import Difference, content, correct, correction, differences
+from addon_operator.kube.api import Api, Resource
+from addon_operator.release.apply import Applier, Rejected
+from addon_operator.release.drift import content, differences, real_differences
+from addon_operator.release.facts import release_named_by
 from addon_operator.runtime.converge.steps import ModuleState
 from addon_operator.runtime.telemetry.metrics import Metrics
 
@@ -17,8 +20,9 @@ log = logs.logger("auto-heal")
 class Suspect(NamedTuple):
     ref: Ref
     resource: Resource
+    wanted: Json
     live: Json
-    differences: list[Difference]
+    differences: list[str]
 
 
 class Drift:
@@ -34,41 +38,42 @@ class Drift:
         if same(self._checked.get(ref), content(live)):
             return []
         if found := differences(wanted, live, self._state.module.definition.drift_ignore):
-            return [Suspect(ref, resource, live, found)]
+            return [Suspect(ref, resource, wanted, live, found)]
         self._checked[ref] = content(live)
         self.uncorrected.pop(ref, None)
         return []
 
-    async def handle(self, suspects: Sequence[Suspect]) -> bool:
-        """Whether anything was corrected."""
-        return any([await self._handle(suspect) for suspect in suspects])
+    async def handle(self, release: ReleaseKey, suspects: Sequence[Suspect]) -> bool:
+        """Returns whether anything was corrected."""
+        applier = Applier(self._api, release, self._state.module.definition.drift_ignore)
+        return any([await self._handle(applier, suspect) for suspect in suspects])
 
-    async def _handle(self, suspect: Suspect) -> bool:
-        ref, corrects = suspect.ref, self._state.module.definition.drift == "correct"
-        drifted = _described(ref, suspect.differences)
+    async def _handle(self, applier: Applier, suspect: Suspect) -> bool:
+        ref, wanted, found = suspect.ref, suspect.wanted, suspect.differences
+        if not (live := await self._api.get(suspect.resource, ref.namespace, ref.name)):
+            return False
+        # An object that another release has taken is that one's to correct.
+        is_ours = release_named_by(live) in (applier.release, ("", ""))
+        corrects = self._state.module.definition.drift == "correct" and is_ours
+        self.uncorrected.pop(ref, None)
         try:
-            found = await correction(self._api, suspect.resource, suspect.live, suspect.differences)
-            if found.differences:
-                drifted = _described(ref, found.differences)
+            applied = await applier.apply(ref, wanted, [wanted], live, dry_run=True)
+            if found := real_differences(found, wanted, live, applied.live):
                 if corrects:
-                    await correct(self._api, suspect.resource, suspect.live, found)
+                    await applier.apply(ref, wanted, [wanted], live)
                 self._metrics.count("modules_drifted_resources_total", self._state.name, str(ref))
-                log.warn(f"{drifted}; corrected" if corrects else drifted)
+                log.warn(_described(ref, found) + ("; corrected" if corrects else ""))
                 if corrects:
                     return True
-                self.uncorrected[ref] = drifted
-            else:
-                self.uncorrected.pop(ref, None)
-        except ApiError as error:
-            if error.is_transient:
+                self.uncorrected[ref] = _described(ref, found)
+        except Rejected as error:
+            if error.is_outage:
                 raise
-            if error.status in (404, 409):  # it has changed again, which the watch will tell
-                return False
-            self.uncorrected[ref] = f"{drifted}, and a patch cannot undo that: {error}"
+            self.uncorrected[ref] = f"{_described(ref, found)}, which cannot be undone: {error.reason}"
             log.warn(self.uncorrected[ref])
         self._checked[ref] = content(suspect.live)
         return False
 
 
-def _described(ref: Ref, found: Sequence[Difference]) -> str:
-    return f"{ref} has drifted at {', '.join(difference.pointer for difference in found)}"
+def _described(ref: Ref, found: Sequence[str]) -> str:
+    return f"{ref} has drifted at {', '.join(found)}"

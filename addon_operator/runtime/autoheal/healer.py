@@ -188,7 +188,11 @@ class Healer:
                 metrics.count("modules_absent_resources_total", name, str(ref))
             log.warn(f"{', '.join(map(str, absent))} is absent; running the module")
         else:
-            return latest is not None and latest.uid == record.uid and await self.drift.handle(self._drifted())
+            return (
+                latest is not None
+                and latest.uid == record.uid
+                and await self.drift.handle(release.key, self._drifted())
+            )
         self._heal()
         return True
 

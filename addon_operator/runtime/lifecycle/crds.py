@@ -17,7 +17,7 @@ from addon_operator.modules.catalog import Module
 from addon_operator.release.crds import Crds
 from addon_operator.release.facts import CRD
 from addon_operator.release.observe import PausedOwners
-from addon_operator.release.releases import Releases
+from addon_operator.release.writer import Releases
 from addon_operator.runtime.kept import KeptObjects
 from addon_operator.runtime.telemetry.timeline import Timeline
 from addon_operator.settings import Settings

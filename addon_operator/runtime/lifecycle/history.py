@@ -17,6 +17,7 @@ from addon_operator.release.live import for_each
 from addon_operator.release.progress import NewRevision
 from addon_operator.release.records import DIGEST, Record, Records
 from addon_operator.release.state import Release
+from addon_operator.release.wanted import Refused
 from addon_operator.runtime.saving import Saver
 from addon_operator.runtime.telemetry.causes import Cause
 from addon_operator.runtime.telemetry.events import Events
@@ -38,7 +39,7 @@ class History:
 
     @contextmanager
     def making(self, new: NewRevision, cause: Cause) -> Iterator[None]:
-        """It is saved before helm ends, since that may take long, or never happen."""
+        """It is saved before the change ends, since that may take long, or never happen."""
         release, known = new.release, self.saver[self.module].history
         number = release.latest.revision + 1 if release.latest else 1
         digests = _digests(new.made_from, known)
@@ -59,6 +60,14 @@ class History:
             self._save(release, entry._replace(uid=made.uid) if made else None)
             if made:
                 self._tell(new, entry, failed=made.status != "deployed")
+
+    def refused(self, error: Refused) -> None:
+        if not self._failing:
+            self.events.record(self.module, "Refused", f"No revision is made: {error}", warning=True)
+        self._failing = True
+
+    def succeeded(self) -> None:
+        self._failing = False
 
     def taken_as_it_is(self, record: Record) -> None:
         known = self.saver[self.module].history

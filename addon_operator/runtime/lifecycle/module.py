@@ -7,6 +7,7 @@ import time
 from addon_operator import logs
 from addon_operator.documents.jsonio import dumps, same
 from addon_operator.errors import OperatorError, describe
+from addon_operator.release.wanted import Asked
 from addon_operator.runtime.autoheal.healer import AutoHeal, Healer
 from addon_operator.runtime.converge.driver import ConvergeRequests
 from addon_operator.runtime.converge.lanes import Abandoned
@@ -21,7 +22,7 @@ from addon_operator.runtime.lifecycle.history import History
 from addon_operator.runtime.lifecycle.progress import ModuleProgress
 from addon_operator.runtime.lifecycle.release import HelmStep, Releasing
 from addon_operator.runtime.lifecycle.removal import Removal
-from addon_operator.runtime.telemetry.causes import Cause
+from addon_operator.runtime.telemetry.causes import AUTO_HEAL, Cause
 from addon_operator.runtime.webhooks import Webhooks
 
 log = logs.logger("modules")
@@ -56,7 +57,7 @@ class ModuleRunner:
         self._dynamic = DynamicValues(state.name, releasing.values, releasing.saver)
         self._dynamic.start_from_saved()
         self._reconciling: list[asyncio.Future[str]] = []  # each gets the error, or nothing
-        self._restless = self._forgetting = False
+        self._restless = self._forgetting = self._regenerating = False
         self._ran_with = b""
 
     @property
@@ -100,7 +101,7 @@ class ModuleRunner:
     def _heal(self) -> None:
         if self.crds.names:  # an object may have gone with its CRD
             self._converge.reapply_crds(self.state.name)
-        self._converge.run_module(self.state.name, Cause("DetectAbsentHelmResources"))
+        self._converge.run_module(self.state.name, Cause(AUTO_HEAL))
 
     def values_changed(self) -> None:
         self.helm.superseded.set()
@@ -179,7 +180,7 @@ class ModuleRunner:
             if values.started(name):
                 self._converge.converge(Cause("GlobalValuesChanged"), awaited=True)
             await self._helm_step(cause, forced=forced and not repeat)
-            if hooks.dismissed:  # helm was left to finish
+            if hooks.dismissed:  # the change was left to finish
                 raise Abandoned
             before = values.sections[name].values
             changed_by = await hooks.run_in_order("afterHelm", cause)
@@ -194,22 +195,26 @@ class ModuleRunner:
     async def _helm_step(self, cause: Cause, *, forced: bool) -> None:
         await self._dynamic.save()  # first, or a kill could leave a release made from values that are lost
         if self.state.module.chart:
-            await self.helm.run(cause, self.crds, forced=forced)
+            regenerate, self._regenerating = forced and self._regenerating, self._regenerating and not forced
+            await self.helm.run(cause, self.crds, Asked(forced, regenerate))
             await self._webhooks.point_crds_here(self.hooks)
         elif releases := self._releasing.inventory.releases_of(self.state.name):
             log.warn(f"The module has no chart; its release {releases[-1].key} stays until it is disabled")
 
-    async def reconcile(self, *, forget: bool) -> None:
+    async def reconcile(self, *, forget: bool, regenerate: bool) -> None:
         """Returns when a run that upgrades the release in any case has succeeded."""
         request: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._reconciling.append(request)
         self._forgetting |= forget
+        self._regenerating |= regenerate
         self.values_changed()
         self._converge.run_module(self.state.name, Cause("Reconcile"))
         if error := await asyncio.shield(request):
             raise OperatorError(error)
 
     def _answer(self, requests: list[asyncio.Future[str]], error: str) -> None:
+        if requests and len(requests) == len(self._reconciling):
+            self._regenerating = False  # no later `module reconcile` may inherit that
         for request in requests:
             if request in self._reconciling:
                 self._reconciling.remove(request)

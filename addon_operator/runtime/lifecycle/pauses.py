@@ -2,19 +2,24 @@
 
 import asyncio
 import time
+from collections.abc import Coroutine, Iterable
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from addon_operator import logs
 from addon_operator.chart.manifests import Ref
 from addon_operator.config.saved import Pause
 from addon_operator.errors import OperatorError
+from addon_operator.kube.transport import delays
 from addon_operator.release.decision import chosen_target
+from addon_operator.release.state import Release
 from addon_operator.runtime.background import wait_and_clear
 from addon_operator.runtime.converge.loop import Converger
 from addon_operator.runtime.lifecycle.module import ModuleRunner
 from addon_operator.runtime.lifecycle.release import Releasing
 from addon_operator.runtime.telemetry.causes import Cause
+
+T = TypeVar("T")
 
 _LONGEST_SLEEP = 60  # the clock may be set meanwhile
 
@@ -34,7 +39,7 @@ class Pauses:
     def __init__(self, converger: Converger, releasing: Releasing) -> None:
         self._converger, self._shared, self._saver = converger, releasing, releasing.saver
         self._news = asyncio.Event()
-        self._rollbacks: set[asyncio.Task[Rollback]] = set()
+        self._rollbacks: set[asyncio.Task[Any]] = set()
 
     async def pause(self, runner: ModuleRunner, reason: str, seconds: float | None, target: int | None = None) -> Pause:
         """A second time, it takes the new reason and end. `target` is the revision that a rollback is going to."""
@@ -43,9 +48,12 @@ class Pauses:
             raise OperatorError(f"module {state.name} is disabled, so there is nothing to pause")
         before = self._saver[state.name].pause
         until = None if seconds is None else logs.timestamp(now + seconds + 0.999)
-        since, target = (before.since, target or before.target) if before else (logs.timestamp(now), target)
         releases = self._shared.inventory.releases_of(state.name)
-        pause = Pause(logs.masked(reason), since, until, str(releases[-1].key) if releases else "", target)
+        pause = (before or Pause("", logs.timestamp(now)))._replace(
+            reason=logs.masked(reason), until=until, release=str(releases[-1].key) if releases else ""
+        )
+        if target:
+            pause = pause._replace(target=target, is_rolling_back=True)
         await self._set(state.name, pause, "Paused", f"Paused until {until or 'it is resumed'}: {reason}")
         return pause
 
@@ -78,10 +86,35 @@ class Pauses:
 
     async def roll_back(self, runner: ModuleRunner, revision: int | None) -> Rollback:
         """Pauses the module and takes its release back. It goes on if whoever asked for it is cut off."""
-        task = asyncio.create_task(self._roll_back(runner, revision), name=f"rollback of {runner.state.name}")
+        return await asyncio.shield(self._start(self._roll_back(runner, revision), runner))
+
+    def finish_rollbacks(self, runners: Iterable[ModuleRunner]) -> None:
+        """Takes up those that the last process did not live to end."""
+        for runner in runners:
+            if (pause := self._saver[runner.state.name].pause) and pause.target and pause.is_rolling_back:
+                self._start(self._finish(runner, pause.target), runner)
+
+    def _start(self, rollback: Coroutine[Any, Any, T], runner: ModuleRunner) -> asyncio.Task[T]:
+        task = asyncio.create_task(rollback, name=f"rollback of {runner.state.name}")
         self._rollbacks.add(task)
         task.add_done_callback(self._rollbacks.discard)
-        return await asyncio.shield(task)
+        return task
+
+    async def _finish(self, runner: ModuleRunner, target: int) -> None:
+        name, pauses = runner.state.name, delays(1, 30)
+        while (pause := self._saver[name].pause) and pause.target == target:
+            try:
+                for release in self._shared.inventory.releases_of(name)[-1:]:
+                    latest = release.history[-1]
+                    said = (await self._shared.releases.records.contents(latest)).description
+                    is_done = latest.status == "deployed" and said == f"Rollback to {target}"
+                    await (self._note_end(name, target, None) if is_done else self._carry_out(runner, release, target))
+                return
+            except OperatorError as error:
+                log.error(f"The rollback to revision {target} could not be finished", error=str(error), module=name)
+                if not error.is_outage:
+                    return
+            await asyncio.sleep(next(pauses))
 
     async def _roll_back(self, runner: ModuleRunner, revision: int | None) -> Rollback:
         name = runner.state.name
@@ -94,15 +127,27 @@ class Pauses:
         reason = before.reason if before and not before.reason.startswith("rollback to ") else ""
         await self.pause(runner, reason or f"rollback to revision {target}", None, target)
         try:
-            with logs.fields({"module": name}):
-                secrets = await runner.helm.roll_back(releases[-1], target)
+            return Rollback(target, await self._carry_out(runner, releases[-1], target))
         except OperatorError as error:
-            raise OperatorError(f"module {name} is paused, but the rollback failed: {error}") from None
+            raise OperatorError(f"module {name} is paused, but the rollback failed: {error}") from error
+
+    async def _carry_out(self, runner: ModuleRunner, release: Release, target: int) -> list[Ref]:
+        name = runner.state.name
+        try:
+            with logs.fields({"module": name}):
+                secrets = await runner.helm.roll_back(release, target)
+        except OperatorError as error:
+            if not error.is_outage:
+                await self._note_end(name, target, target)
+            raise
         finally:
             self._converger.run_module(name, Cause("Pause"))
+        await self._note_end(name, target, None)
+        return secrets
+
+    async def _note_end(self, name: str, target: int, next_target: int | None) -> None:
         if (pause := self._saver[name].pause) and pause.target == target:
-            await self._saver.save(name, pause=pause._replace(target=None))
-        return Rollback(target, secrets)
+            await self._saver.save(name, pause=pause._replace(target=next_target, is_rolling_back=False))
 
     async def close(self, grace: float) -> None:
         if rollbacks := list(self._rollbacks):

@@ -3,27 +3,28 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from addon_operator.chart.inputs import Inputs
 from addon_operator.chart.manifests import Identity, Ref
+from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
+from addon_operator.kube.watches import Watches
 from addon_operator.release import maintenance
-from addon_operator.release.attempt import Request
 from addon_operator.release.change import Action
 from addon_operator.release.comparison import Renders
-from addon_operator.release.decision import Need, is_frozen
+from addon_operator.release.decision import is_frozen
 from addon_operator.release.gate import Why
 from addon_operator.release.live import located
 from addon_operator.release.observe import OtherModules
-from addon_operator.release.reconcile import apply, examine
+from addon_operator.release.reconcile import Reconciliation
 from addon_operator.release.records import Record
-from addon_operator.release.releases import Releases
-from addon_operator.release.rollback import roll_back_by_hand
+from addon_operator.release.revisions import uninstall
+from addon_operator.release.rollback import heal, roll_back_by_hand
 from addon_operator.release.state import Release, Revision
-from addon_operator.release.uninstall import uninstall
 from addon_operator.release.wait import Superseded
-from addon_operator.release.writer import Refused, Writer
+from addon_operator.release.wanted import Asked, Refused, examine, next_upgrade
+from addon_operator.release.writer import Releases, Writer
 from addon_operator.runtime.autoheal.healer import Healer
 from addon_operator.runtime.converge.lanes import Abandoned
 from addon_operator.runtime.converge.steps import ModuleState
@@ -33,7 +34,7 @@ from addon_operator.runtime.lifecycle.crds import ShippedCrds
 from addon_operator.runtime.lifecycle.enabling import Enabling
 from addon_operator.runtime.lifecycle.progress import ModuleProgress
 from addon_operator.runtime.saving import Saver
-from addon_operator.runtime.telemetry.causes import Cause
+from addon_operator.runtime.telemetry.causes import AUTO_HEAL, Cause
 from addon_operator.runtime.telemetry.events import Events
 from addon_operator.values.overrides import Overrides
 from addon_operator.values.store import ValuesStore
@@ -50,7 +51,8 @@ class Releasing:
     saver: Saver
     events: Events
     modules: OtherModules
-    nelm: bool
+    watches: Watches
+    may_write: Callable[[], Awaitable[None]]
 
 
 class HelmStep:
@@ -93,13 +95,23 @@ class HelmStep:
         return False
 
     def writer(self, release: Release) -> Writer:
-        return self._releases.writer(self._state.module, release, self._shared.modules, self.progress)
+        shared, records = self._shared, self._releases.records.remembering()
+        return Writer(
+            records.api,
+            shared.watches,
+            records,
+            release,
+            lambda: self._state.module,
+            shared.modules,
+            self.progress,
+            shared.may_write,
+        )
 
-    async def run(self, cause: Cause, crds: ShippedCrds, *, forced: bool) -> None:
+    async def run(self, cause: Cause, crds: ShippedCrds, asked: Asked) -> None:
         async with self._turn:
-            await self._run(cause, crds, forced=forced)
+            await self._run(cause, crds, asked)
 
-    async def _run(self, cause: Cause, crds: ShippedCrds, *, forced: bool) -> None:
+    async def _run(self, cause: Cause, crds: ShippedCrds, asked: Asked) -> None:
         name, progress = self._state.name, self.progress
         progress.cause, release = cause, self._inventory.release_of(name)
         self._health.follow()
@@ -108,13 +120,18 @@ class HelmStep:
             await release.take_back_delete_data(self._state.module)  # an upgrade may have overlapped the load
             if not self.frozen:
                 self.superseded.clear()
-                self._shared.values.sections[name].check_for_helm()
-                inputs = await self.inputs()
-                self._chart_digest = inputs.chart.digest
-                await crds.catch_up(inputs)
-                await self._leave_former_namespaces(release, inputs)
-                await self._mark_maintenance([release], only_end=True)
-                await self._apply(release, inputs, forced=forced)
+                try:
+                    await self._bring_to_inputs(release, crds, replace(asked, by_auto_heal=cause.type == AUTO_HEAL))
+                except Superseded:
+                    raise Abandoned from None
+                except OperatorError as error:
+                    if isinstance(error, Refused):
+                        progress.history.refused(error)
+                    with suppress(OperatorError, Superseded):
+                        await self._keep_whole(release)
+                    raise
+                finally:
+                    progress.waiting_for("")
             if self.frozen:
                 self._healer.stop()
                 await self._mark_maintenance(self._inventory.releases_of(name))
@@ -124,28 +141,42 @@ class HelmStep:
         for release in releases:
             await maintenance.mark(self._releases.api, self._releases.records, release, in_maintenance=in_maintenance)
 
-    async def _apply(self, release: Release, inputs: Inputs, *, forced: bool) -> None:
+    async def _bring_to_inputs(self, release: Release, crds: ShippedCrds, asked: Asked) -> None:
+        self._shared.values.sections[self._state.name].check_for_helm()
+        inputs = await self.inputs()
+        self._chart_digest = inputs.chart.digest
+        await crds.catch_up(inputs)
+        await self._leave_former_namespaces(release, inputs)
+        await self._mark_maintenance([release], only_end=True)
         absent = await self._healer.absent() if await self._follow(release) else []
         if not release.is_ours:  # it is not healed unless it is adopted
             self._healer.stop()
-        request = Request(inputs, forced, absent, self.superseded, self.inputs, lambda: self.frozen, self._deadline_of)
-        try:
-            outcome = await apply(self.writer(release), self._releases.renderer, request, nelm=self._shared.nelm)
-        except Superseded:
-            raise Abandoned from None
-        except OperatorError:
-            with suppress(OperatorError):
-                await release.refresh()
-                if release.is_ours:
-                    await self._follow(release)
-            raise
-        finally:
-            self.progress.waiting_for("")
+        outcome = await Reconciliation(
+            self.writer(release),
+            self._releases.renderer,
+            inputs,
+            replace(asked, absent=absent),
+            self.superseded,
+            self.inputs,
+            lambda: self.frozen,
+            self._deadline_of,
+        ).run()
+        self.progress.history.succeeded()
         self._deadline = "", 0.0
         await self._follow(release)
-        await self.progress.kept.take_back(self.checksums, self.revision.claim_prefixes if self.revision else ())
+        await self._take_back_kept()
         for adopted in outcome.change.of(Action.ADOPT) if outcome.change else ():
             self._shared.events.record(self._state.name, "Adopted", f"{adopted.ref.title} is adopted: {adopted.reason}")
+
+    async def _keep_whole(self, release: Release) -> None:
+        """After a failure: goes on following the release, and heals it from its record, which takes no chart."""
+        await release.refresh()
+        if release.is_ours and await self._follow(release) and await self._healer.absent() and not self.frozen:
+            await heal(self.writer(release))
+            await self._follow(release)
+
+    async def _take_back_kept(self) -> None:
+        await self.progress.kept.take_back(self.checksums, self.revision.claim_prefixes if self.revision else ())
 
     async def _follow(self, release: Release) -> bool:
         """Has auto-heal follow the last revision. False if that is not deployed."""
@@ -167,28 +198,35 @@ class HelmStep:
         for former in self._inventory.former_releases(self._state.name):
             await is_confirmed()
             # A chart that does not render, or has nowhere to go, must not cost the release that works.
-            renders = Renders(self._releases.renderer, inputs, await self._releases.api.discovery.served())
+            served = await self._releases.api.discovery.served()
+            renders = Renders(self._releases.renderer, inputs, served, next_upgrade(release))
             await renders.first()
-            decision, _ = await examine(self._releases.records, release, renders, Request(inputs))
-            if decision.need is Need.REFUSE:
-                raise Refused(decision.reason)
+            await examine(self._releases.records, release, renders, Asked())
             await self._uninstall(former, Why.MOVED, is_confirmed)
 
     async def roll_back(self, release: Release, revision: int) -> list[Ref]:
         async with self._turn:
             if not self.frozen:
                 raise OperatorError(f"module {self._state.name} was resumed meanwhile, so nothing was rolled back")
-            return await roll_back_by_hand(self.writer(release), revision)
+            secrets = await roll_back_by_hand(self.writer(release), revision)
+            await self._follow(release)
+            self._healer.stop()
+            await self._take_back_kept()
+            return secrets
 
-    async def uninstall(self, release: Release, why: Why, last_check: Callable[[], Awaitable[None]]) -> None:
+    async def uninstall(
+        self, release: Release, why: Why, last_check: Callable[[], Awaitable[None]], crds: Sequence[Json]
+    ) -> None:
         async with self._turn:
-            await self._uninstall(release, why, last_check)
+            await self._uninstall(release, why, last_check, crds)
 
-    async def _uninstall(self, release: Release, why: Why, last_check: Callable[[], Awaitable[None]]) -> None:
+    async def _uninstall(
+        self, release: Release, why: Why, last_check: Callable[[], Awaitable[None]], crds: Sequence[Json] = ()
+    ) -> None:
         await release.refresh()
         if release.is_ours:
             with self.progress.timeline.span(None if why is Why.GONE else self._state.name, "helm", "uninstall"):
-                change = await uninstall(self.writer(release), why, last_check)
+                change = await uninstall(self.writer(release), why, last_check, crds)
             detail = self._state.enablement.reason if why is Why.DISABLED else ""
             self.progress.history.uninstalled(release, why, detail, change)
         self.revision, self.checksums = None, {}

@@ -10,7 +10,7 @@ from addon_operator.hooks.fingerprint import HOOKS, HOOKS_INPUT
 from addon_operator.hooks.outputs.metrics import HookMetrics
 from addon_operator.modules.flags import Memory
 from addon_operator.release.gate import Why
-from addon_operator.release.uninstall import remove_crds
+from addon_operator.release.revisions import remove_crds
 from addon_operator.runtime.converge.driver import ConvergeRequests
 from addon_operator.runtime.converge.lanes import Abandoned
 from addon_operator.runtime.converge.steps import ModuleState
@@ -73,14 +73,15 @@ class Removal:
                     raise
         if releases:
             await hooks.run_in_order("beforeDeleteHelm", cause)
+        shipped = await crds.created_by_us(module) if module.has_files else []
         for release in releases:
             if module.gone:
                 log.info(f"Purging release {release.key}, which has no module")
-            await helm.uninstall(release, Why.GONE if module.gone else Why.DISABLED, only_if_leaving)
+            await helm.uninstall(release, Why.GONE if module.gone else Why.DISABLED, only_if_leaving, shipped)
         await hooks.run_in_order("afterDeleteHelm", cause)
         if module.has_files and not module.gone:
             crds.names = None
-            unwatched = [crd for crd in await crds.created_by_us(module) if not await self.is_watched(crd)]
+            unwatched = [crd for crd in shipped if not await self.is_watched(crd)]
             await remove_crds(helm.writer(self.inventory.release_of(name)), unwatched, only_if_leaving)
         of_script = (
             {} if module.gone else {k: v for k, v in self.saver[name].last_run.items() if k not in (HOOKS, HOOKS_INPUT)}

@@ -11,12 +11,13 @@ from aiohttp.typedefs import Handler
 
 from addon_operator import logs
 from addon_operator.chart.helm import HelmFailed
-from addon_operator.chart.manifests import edited
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInputs, OperatorError, describe
 from addon_operator.hooks.config.bindings import MAIN_QUEUE
+from addon_operator.release.apply import Applier
 from addon_operator.release.diff import diff
 from addon_operator.release.masking import masked
+from addon_operator.release.wanted import next_upgrade
 from addon_operator.runtime.lifecycle.module import ModuleRunner
 from addon_operator.runtime.operator import Operator
 from addon_operator.runtime.servers import parameters, queue_dumps
@@ -213,22 +214,23 @@ class Debug:
         debug, releases = is_on(request, "debug"), services.releases
         masker = self._masker(request)
         try:
-            rendered = await releases.renderer.render(inputs, await services.api.discovery.served(), debug=debug)
+            served, release = (
+                await services.api.discovery.served(),
+                self._operator.inventory.release_of(runner.state.name),
+            )
+            rendered = await releases.renderer.render(inputs, served, next_upgrade(release), debug=debug)
         except HelmFailed as error:
             if not debug:
                 raise
             text = f"{error.stdout}\nError: {error}\n"
             return web.Response(status=500, text=masker.text(text) if masker else text)
         if not is_on(request, "diff"):
-            shown = (
-                await asyncio.to_thread(edited, rendered.text, partial(masked, masker=masker))
-                if masker
-                else rendered.text
-            )
-            return web.Response(text=shown)
+            shown = await asyncio.to_thread(rendered.edited, partial(masked, masker=masker)) if masker else rendered
+            return web.Response(text=await asyncio.to_thread(lambda: shown.text))
         history = await releases.records.history(inputs.release)
         deployed = await releases.records.objects(history[-1]) if history else []
-        return web.Response(text=await diff(services.api, inputs.release.namespace, deployed, rendered.objects, masker))
+        applier = Applier(services.api, inputs.release, inputs.module.definition.drift_ignore, rendered.objects)
+        return web.Response(text=await diff(applier, inputs.release.namespace, deployed, rendered.objects, masker))
 
     async def _reload(self, _: web.Request) -> web.Response:
         self._only_on_the_socket()

@@ -37,7 +37,7 @@ class ModuleRoutes:
         state, status = runner.state, module_status(self.operator, runner)
         if not state.enabled or not state.prepared or (status.phase == "Waiting" and not state.succeeded):
             raise OperatorError(f"module {status.name} cannot run now, as it is {status.phase}: {status.message}")
-        await runner.reconcile(forget=is_on(request, "forget"))
+        await runner.reconcile(forget=is_on(request, "forget"), regenerate=is_on(request, "regenerate"))
         status = module_status(self.operator, runner)
         revision = f", and its release is at revision {status.revision}" if status.revision else ""
         paused = "; it is paused, so nothing was upgraded" if runner.helm.frozen else ""
@@ -53,7 +53,7 @@ class ModuleRoutes:
         pause = await self.operator.pauses.pause(runner, reason, seconds)
         return _said(
             f"Module {runner.state.name} is paused until {pause.until or 'it is resumed'}",
-            "helm has begun an upgrade already, which may still go through" * runner.writing,
+            "an upgrade has begun already, which may still go through" * runner.writing,
             self._if_not_saved(),
         )
 

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 STARTUP, RELOAD = "OperatorStartup", "Reload"
+AUTO_HEAL = "DetectAbsentHelmResources"
 _TEXTS = {
     STARTUP: "the operator started",
     RELOAD: "the modules' files changed",
     "KubeConfigChanged": "config values changed",
     "GlobalValuesChanged": "a hook changed global or public values",
     "EnabledScript": "an enabled script changed its answer",
-    "DetectAbsentHelmResources": "auto-heal found the release or one of its objects missing",
+    AUTO_HEAL: "auto-heal found the release or one of its objects missing",
     "Reconcile": "`module reconcile` was run",
     "Pause": "its pause began",
     "Resume": "its pause ended",

@@ -6,7 +6,6 @@ from addon_operator.chart.crd_files import read_crds
 from addon_operator.chart.files import read_module_chart
 from addon_operator.chart.ignore import Ignore
 from addon_operator.chart.inputs import Inputs, ReleaseKey
-from addon_operator.chart.transform import Transform
 from addon_operator.errors import InvalidInput
 from addon_operator.modules.catalog import discover
 from addon_operator.settings import Settings
@@ -56,7 +55,7 @@ def module_of(tree):
 def test_calls_of_lookup_are_recognised(tree, template, calls):
     tree.module("app", template=template)
     module = module_of(tree)
-    inputs = Inputs(ReleaseKey("ns", "app"), module, read_module_chart(module), {}, Transform({}, "ns"))
+    inputs = Inputs(ReleaseKey("ns", "app"), module, read_module_chart(module), {}, {})
     assert inputs.calls_lookup is calls
 
 

@@ -1,10 +1,13 @@
-"""Which shared values a chart names."""
+"""What a chart can read, and which secrets its record may hold."""
+
+from dataclasses import replace
 
 import pytest
 
 from addon_operator.chart.files import Chart
 from addon_operator.chart.inputs import Inputs, ReleaseKey
-from addon_operator.chart.transform import Transform
+from addon_operator.chart.manifests import Manifest
+from tests.harness.objects import config_map
 from tests.harness.simulation import module
 
 PASSWORD = ("global", "auth", "password")
@@ -13,7 +16,7 @@ PASSWORD = ("global", "auth", "password")
 def inputs(text, *, file="templates/a.yaml", password="secret", own=""):
     values = {"global": {"auth": {"password": password, "user": "u"}}, "app": {"own": own}}
     chart = Chart("chart", {file: text.encode()})
-    return Inputs(ReleaseKey("ns", "app"), module("app"), chart, values, Transform({}, "op"), frozenset([PASSWORD]))
+    return Inputs(ReleaseKey("ns", "app"), module("app"), chart, values, {}, {PASSWORD: password})
 
 
 @pytest.mark.parametrize(
@@ -30,19 +33,29 @@ def inputs(text, *, file="templates/a.yaml", password="secret", own=""):
         ("{{ .Values.global.auth.password }}", {"file": "files/for-tpl.conf"}, True),
         ("{{ tpl .Values.app.own . }}", {"own": '{{ index .Values.global "auth" }}'}, True),
         ("{{ .Values.global.auth.user }}", {}, False),
-        ("{{ .Values.app.password }}", {}, False),
-        ("{{ with .Values.global }}{{ .auth.user }}{{ end }}", {}, False),
+        ("{{ .Values.app.own }}", {}, False),
+        ("{{ with .Values.global }}{{ toYaml . }}{{ end }}", {}, True),
+        ("{{ toJson .Values }}", {}, True),
         ("# .Values.global.auth.password\n{{ .Release.Name }}", {}, False),
         ("{{ .Values.global.auth.password }}", {"file": "crds/a.yaml"}, False),
     ],
 )
-def test_a_shared_secret_counts_only_if_the_chart_names_it(text, more, is_named):
+def test_a_value_counts_only_if_the_chart_names_it(text, more, is_named):
     given = inputs(text, **more)
     assert (given.named_digest != inputs(text, password="other", **more).named_digest) is is_named
-    fewer = given.without_unnamed_secrets()
-    assert fewer is given if is_named else fewer.values == given.values | {"global": {"auth": {"user": "u"}}}
-    assert given.values["global"]["auth"]["password"] == "secret"
 
 
-def test_the_chart_and_the_modules_own_values_always_count():
-    assert len({one.named_digest for one in (inputs("a"), inputs("b"), inputs("a", own="other"))}) == 3
+def test_a_file_counts_only_if_the_chart_may_read_it():
+    def digest(template, readme):
+        given = inputs(template)
+        return replace(given, chart=given.chart.with_files({"README.md": readme})).named_digest
+
+    assert digest("a", b"one") == digest("a", b"two") != digest("b", b"one")
+    assert digest("{{ .Files.Get .Values.name }}", b"one") != digest("{{ .Files.Get .Values.name }}", b"two")
+
+
+@pytest.mark.parametrize(("rendered", "is_stored"), [("other", False), ("is secret", True), ("c2VjcmV0", True)])
+def test_stored_values_hold_a_shared_secret_only_if_the_manifest_does(rendered, is_stored):
+    given = inputs("", own="moved secret")
+    without = {"global": {"auth": {"user": "u"}}, "app": {}}
+    assert given.stored_values(Manifest([config_map("a", b=rendered)])) == (given.values if is_stored else without)

@@ -1,17 +1,18 @@
-"""What is made of Helm's output: labels, comparisons, nelm's annotations and masking."""
+"""What is made of Helm's output: its objects, labels, nelm's annotations and masking."""
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from addon_operator.chart import werf
-from addon_operator.chart.manifests import annotations_of, joined, labels_of, objects_in
-from addon_operator.chart.random_text import differing
-from addon_operator.chart.transform import Transform
+from addon_operator.chart.manifests import Manifest, annotations_of, hook_events, hook_weight, labels_of
+from addon_operator.chart.renderer import with_our_labels
+from addon_operator.documents import yamlio
+from addon_operator.errors import InvalidInput
 from addon_operator.release.masking import masked
+from addon_operator.settings import Settings
 from addon_operator.values.masking import Masker
 
-TRANSFORM = Transform({"module": "app"}, "operator")
 HOOK = {"helm.sh/hook": "pre-install"}
 
 
@@ -35,57 +36,53 @@ lists = st.lists(things, max_size=2).map(lambda items: {"apiVersion": "v1", "kin
 
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.lists(things | lists, max_size=3))
-def test_the_transform_changes_only_metadata_and_twice_gives_the_same(documents):
-    text = joined(documents).replace("---\napiVersion", "---\n# Source: app/templates/a.yaml\napiVersion")
-    once = TRANSFORM.apply(text)
-    assert TRANSFORM.apply(once.text) == once
-    assert [object["data"] for object in objects_in(once.text)] == [object["data"] for object in objects_in(text)]
-    assert all(labels_of(object) == {"module": "app"} for object in once.objects)
-    assert not any(map(labels_of, once.hooks))
+def test_a_manifest_reads_back_as_it_was_written(documents):
+    manifest = Manifest.parse("".join(f"---\n# Source: app/templates/a.yaml\n{yamlio.dump(one)}" for one in documents))
+    items = [item for one in documents for item in one.get("items", [one])]
+    assert sorted(map(repr, yamlio.load_all(yamlio.dump_all([*manifest.objects, *manifest.hooks]), ""))) == sorted(
+        map(repr, yamlio.load_all(yamlio.dump_all(items), ""))
+    )
+    assert yamlio.load_all(manifest.text, "") == manifest.objects
+    assert manifest.text.count("---\n# Source: app/templates/a.yaml\napiVersion") == len(manifest.objects)
 
 
-def test_the_operators_namespace_is_marked_and_hooks_can_be_left_out():
-    text = joined([thing("operator", "Namespace"), thing("other", "Namespace"), thing("hook", annotations=HOOK)])
-    manifest = TRANSFORM.apply(text, hooks=False)
-    assert [*map(annotations_of, objects_in(manifest.text))] == [{"helm.sh/resource-policy": "keep"}, {}]
-    assert len(manifest.hooks) == 1
+def test_a_document_that_is_no_object_names_its_template():
+    with pytest.raises(InvalidInput, match=r"a\.yaml: an object needs"):
+        Manifest.parse("---\n# Source: app/templates/a.yaml\nkind: ConfigMap\n")
 
 
-def secret(password, user="u", **more):
-    return thing(data={"password": password, "user": user} | more)
+def test_hooks_run_by_weight_and_then_by_name():
+    weights = {"c": "-1", "b": "junk", "a": "0", "d": "10", "e": "9"}
+    hooks = [thing(name, annotations=HOOK | {"helm.sh/hook-weight": weight}) for name, weight in weights.items()]
+    manifest = Manifest([], [*hooks, thing("test", annotations={"helm.sh/hook": "Test-Success"})])
+    assert [hook["metadata"]["name"] for hook in manifest.hooks_of("pre-install")] == [*"cabed"]
+    assert manifest.lifecycle_hooks == hooks and len(manifest.hooks_of("test")) == 1
 
 
-@pytest.mark.parametrize(
-    ("first", "second", "other", "names"),
-    [
-        ([secret("x")], [secret("x")], [secret("x")], []),
-        ([secret("x")], [secret("x")], [secret("z")], ["a"]),
-        ([secret(1)], [secret(1)], [secret(True)], ["a"]),
-        ([secret("x")], [secret("y")], [secret("z")], []),
-        ([secret("x")], [secret("y")], [secret("z", "other")], ["a"]),
-        ([secret("x")], [secret("y")], [secret("z", more="")], ["a"]),
-        ([secret(["x", 1])], [secret(["y", 1])], [secret(["z", 1])], []),
-        ([secret(["x", 1])], [secret(["y", 1])], [secret(["z", 2])], ["a"]),
-        ([secret(["x", 1])], [secret(["y", 1])], [secret(["z"])], ["a"]),
-        ([thing("a"), thing("b")], [thing("b"), thing("a")], [thing("b"), thing("c")], ["a", "c"]),
-        # Random names
-        ([thing("x")], [thing("y")], [thing("z")], []),
-        ([thing("x")], [thing("y")], [], ["x"]),
-        ([thing("x")], [thing("y")], [thing("z", "Secret")], ["x", "z"]),
-        ([thing("x")], [thing("y")], [thing("w"), thing("z")], ["z"]),
-    ],
-)
-def test_only_what_differs_between_two_renders_is_left_aside(first, second, other, names):
-    assert [ref.name for ref in differing(first, second, other, "ns")] == names
+def test_every_object_gets_our_labels_and_the_operators_namespace_is_marked():
+    objects = with_our_labels(
+        [thing("operator", "Namespace"), thing("other", "Namespace")], Settings(namespace="operator")
+    )
+    assert [*map(annotations_of, objects)] == [{"helm.sh/resource-policy": "keep"}, {}]
+    assert [*map(labels_of, objects)] == [{"heritage": "addon-operator"}] * 2
 
 
-def test_hooks_of_one_name_for_different_events_are_each_compared():
-    def hooks(image):
-        upgrade = thing("migrate", "Job", {"helm.sh/hook": "pre-upgrade"}, image="old")
-        return [thing("migrate", "Job", HOOK, image=image), upgrade]
+def test_nelms_stages_and_weights():
+    def staged(name, stages, weight="0", **more):
+        return thing(name, annotations={"werf.io/deploy-on": stages, "werf.io/weight": weight} | more)
 
-    assert [ref.name for ref in differing(hooks("new"), hooks("new"), hooks("old"), "ns")] == ["migrate"]
-    assert not differing(hooks("old"), hooks("old"), hooks("old")[::-1], "ns")
+    objects = [staged("late", "post-install", "-5"), staged("early", "pre-install,upgrade", "5"), thing("plain")]
+    manifest = werf.with_stages_as_hooks(
+        Manifest([*objects, staged("bye", "pre-delete")], [staged("hook", "upgrade", "3", **HOOK)])
+    )
+    assert werf.deployed_on("install", manifest).objects == objects
+    assert werf.deployed_on("upgrade", manifest).objects == objects[1:]
+    assert [werf.group_of(one, "install") for one in objects] == [(1, -5), (-1, 5), (0, 0)]
+    assert [(hook_events(one), hook_weight(one)) for one in manifest.hooks] == [
+        (["post-upgrade"], 3),
+        (["pre-delete"], 0),
+    ]
+    assert not werf.not_honoured(objects, use_nelm=True) and werf.not_honoured([staged("a", "never")], use_nelm=True)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +105,7 @@ def test_hooks_of_one_name_for_different_events_are_each_compared():
 )
 def test_nelms_annotations_are_honoured_or_named(name, value, effects):
     object = thing(annotations={f"werf.io/{name}": value, "example.com/weight": "1"})
-    said = werf.not_honoured([object])
+    said = werf.not_honoured([object], use_nelm=False)
     found = {"keep": werf.asks_to_keep(object), "replace": werf.asks_to_replace(object), "named": said}
     assert {effect for effect, has in (found | {"no wait": not werf.is_awaited(object)}).items() if has} == effects
     assert not said or said.endswith(f"ignores werf.io/{name} on ConfigMap a")

@@ -10,8 +10,8 @@ from addon_operator.release.decision import (
     Situation,
     chosen_target,
     decide,
-    earlier_tries,
     is_frozen,
+    outdated_records,
     rollback_target,
     unfinished_revisions,
 )
@@ -35,11 +35,11 @@ def history(*statuses):
         ([], {}, Need.INSTALL),
         (history("uninstalled"), {"foreign": True}, Need.INSTALL),
         (history("deployed"), {}, Need.NOTHING),
-        (history("deployed"), {"calls_lookup": True}, Need.COMPARE),
-        (history("deployed"), {"calls_lookup": True, "differing": []}, Need.RELABEL),
+        (history("deployed"), {"asks_cluster": True}, Need.COMPARE),
+        (history("deployed"), {"asks_cluster": True, "differing": []}, Need.RELABEL),
         (history("deployed"), {"forced": True}, Need.UPGRADE),
-        (history("deployed"), {"absent": A}, Need.COMPARE),
-        (history("deployed"), {"absent": A, "differing": []}, Need.UPGRADE),
+        (history("deployed"), {"absent": A}, Need.HEAL),
+        (history("deployed"), {"absent": A, "differing": []}, Need.HEAL),
         ([record("deployed", digest="other")], {}, Need.COMPARE),
         ([record("deployed", digest="other")], {"differing": []}, Need.RELABEL),
         ([record("deployed", digest="other")], {"differing": A}, Need.UPGRADE),
@@ -95,8 +95,16 @@ def test_a_pause_freezes_all_but_the_first_install(revisions, was_installed, fro
 
 
 def test_only_failed_tries_of_the_same_inputs_since_the_last_success_give_up_their_place():
-    revisions = [*history("failed", "deployed", "failed", "pending-upgrade"), record("failed", 5, digest="other")]
-    assert earlier_tries(revisions, "d") == [revisions[2]]
+    def outdated(limit, *revisions):
+        records = [record(status, number, digest=digest) for number, (status, digest) in enumerate(revisions, 1)]
+        return sorted(one.revision for one in outdated_records(records, limit))
+
+    good = ("superseded", "a"), ("deployed", "b")
+    assert outdated(0, *good, ("failed", "c"), ("failed", "d"), ("failed", "c")) == [3]
+    assert outdated(2, *good, ("failed", "c"), ("failed", "d")) == [1, 3]
+    assert outdated(2, *good, ("failed", "a")) == [], "a rollback that has failed still needs its target"
+    assert outdated(2, ("superseded", "a"), ("superseded", "b"), ("deployed", "c")) == [1]
+    assert outdated(0, ("failed", "a"), ("deployed", "b")) == [1]
 
 
 def test_a_failed_revision_that_a_failed_rollback_marked_superseded_is_not_whole():

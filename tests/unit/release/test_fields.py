@@ -1,13 +1,17 @@
-"""Fields that cannot be changed, and fields that an upgrade leaves as they are."""
+"""The form in which an object is sent, its merge with the live one, and what is made of the API server's errors."""
 
 import copy
+import re
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from addon_operator.release.dry_run import changed_fields, immutable_field
-from addon_operator.release.fields import with_live_values
+from addon_operator.kube.api import ApiError
+from addon_operator.release.apply import immutable_field, reason_of
+from addon_operator.release.fields import merged, normalised, with_live_values, without_empty_values, without_fields
+from addon_operator.release.managed_fields import handed_over
+from tests.harness.objects import deployment, having, secret
 
 
 @pytest.mark.parametrize(
@@ -41,26 +45,102 @@ def test_the_field_that_the_server_calls_immutable(message, field):
     assert immutable_field(message) == field
 
 
-def merge_patched(target, patch):
-    """RFC 7386."""
-    if not isinstance(patch, dict):
-        return patch
-    old = target if isinstance(target, dict) else {}
-    return {key: value for key, value in old.items() if key not in patch} | {
-        key: merge_patched(old.get(key), value) for key, value in patch.items() if value is not None
+@pytest.mark.parametrize(
+    ("message", "said"),
+    [
+        ('Invalid value: "hunter2: x": must be a name', "Invalid value: must be a name"),
+        ("Invalid value: 99999: must be a port", "Invalid value: must be a port"),
+        ('Invalid value: {"env":[{"value":"hunter2"}]}: field is immutable', "Invalid value: field is immutable"),
+        ('Invalid value: core.Pod{Env:[]core.Env{"hunter2"}}: field is immutable', "Invalid value: field is immutable"),
+        ('Duplicate value: "hunter2"', "Duplicate value"),
+        ("Forbidden: may not change\n- hunter2\n+ other", "Forbidden: may not change"),
+    ],
+)
+def test_an_error_names_the_field_and_quotes_no_value(message, said):
+    assert reason_of(ApiError(422, message, causes=[{"field": "spec.a", "message": message}])) == f"spec.a: {said}"
+
+
+def env_of(*pairs):
+    given = deployment(env=[{"name": name, "value": value} for name, value in pairs])
+    return [
+        (one["name"], one["value"]) for one in normalised(given)["spec"]["template"]["spec"]["containers"][0]["env"]
+    ]
+
+
+def in_effect(pairs):
+    """As the kubelet works them out."""
+    known = {}
+    for name, value in pairs:
+        known[name] = re.sub(r"\$\((\w)\)", lambda found: known.get(found[1], found[0]), value)
+    return known
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@given(st.lists(st.tuples(st.sampled_from("AB"), st.sampled_from(["1", "2", "$(A)", "x$(B)"])), max_size=5))
+def test_dropping_overridden_variables_changes_nothing_in_the_container(pairs):
+    kept = env_of(*pairs)
+    assert in_effect(kept) == in_effect(pairs)
+    assert any("$" in value for _, value in pairs) or len(kept) == len(dict(pairs))
+
+
+def test_an_object_loses_repeats_and_the_servers_fields_and_a_secret_gets_data():
+    port = {"containerPort": 80}
+    web = having(deployment(ports=[port, port, port | {"name": "b"}], args=["-v", "-v"]), uid="u", resourceVersion="1")
+    assert normalised(web) == deployment(ports=[port, port | {"name": "b"}], args=["-v", "-v"])
+    assert normalised(secret(a="b", empty=None) | {"data": {"a": "", "c": "ZA=="}})["data"] == {
+        "a": "Yg==",
+        "empty": "",
+        "c": "ZA==",
     }
 
 
-values = st.recursive(st.sampled_from([0, "x", [], [0]]), lambda inner: st.dictionaries(st.sampled_from("ab"), inner))
-maps = st.dictionaries(st.sampled_from("abc"), values)
+def test_an_empty_value_is_left_out_only_where_someone_else_has_filled_it_in():
+    wanted, live = (
+        {"hooks": [{"name": "a", "ca": "", "text": "", "new": []}]},
+        {"hooks": [{"name": "a", "ca": "x", "text": "y"}]},
+    )
+    earlier = {"hooks": [{"name": "a", "ca": "", "text": "y"}]}
+    assert without_empty_values(wanted, [earlier], live) == {"hooks": [{"name": "a", "text": "", "new": []}]}
 
 
-@settings(derandomize=True, database=None, deadline=None)
-@given(maps, maps)
-def test_the_changed_fields_make_the_new_object_and_touch_nothing_else(old, new):
-    patch = changed_fields(old, new)
-    assert merge_patched(old | {"theirs": 1}, patch) == new | {"theirs": 1}
-    assert not any(old.get(key) == new.get(key) for key in patch)
+def test_fields_are_found_by_the_names_that_the_api_server_gives_them():
+    assert without_fields({"a": [{"b.c": 1, "d": 2}], "e": 3}, ["a[0].b.c", "e"]) == {"a": [{"d": 2}]}
+
+
+def test_a_merge_drops_what_the_chart_has_dropped_and_keeps_what_others_added():
+    earlier = {"old": 1, "env": [{"name": "gone"}, {"name": "a", "from": 1}]}
+    live = {"old": 1, "theirs": 1, "env": [{"name": "gone"}, {"name": "added"}, {"name": "a", "value": 2}]}
+    wanted = {"env": [{"name": "a", "from": 1}]}
+    assert merged(wanted, [earlier], live, ()) == {
+        "theirs": 1,
+        "env": [{"name": "a", "from": 1, "value": 2}, {"name": "added"}],
+    }
+    assert merged(wanted, [earlier], live, {"env[0]"})["env"][0] == wanted["env"][0]
+
+
+def owners(entries, earlier, wanted):
+    managed = [{"manager": name, "operation": operation, "fieldsV1": fields} for name, operation, fields in entries]
+    found = handed_over({"apiVersion": "v1", "metadata": {"managedFields": managed}}, [earlier], wanted)
+    return found and {(entry["manager"], entry["operation"]): entry["fieldsV1"] for entry in found}
+
+
+def test_helm_takes_its_client_side_fields_and_those_of_others_that_the_chart_drops():
+    def data(*keys):
+        return {"f:data": {f"f:{key}": {} for key in keys}}
+
+    entries = [
+        ("helm", "Apply", data("a")),
+        ("helm-controller", "Update", data("b")),
+        ("kubectl", "Update", data("c", "d", "e")),
+    ]
+    assert owners(entries, {"data": {"c": 1, "d": 1}}, {"data": {"d": 1}}) == {
+        ("helm", "Apply"): data("a", "b", "c"),
+        ("kubectl", "Update"): data("d", "e"),
+    }
+    assert owners(entries[::2], {"data": {"c": 1}}, {"data": {"c": 2}}) is None
+    assert owners([("helm", "Apply", {"f:stringData": {"f:a": {}}})], {}, {}) == {("helm", "Apply"): data("a")}
+    port = {"f:ports": {'k:{"port":80,"protocol":"TCP"}': {".": {}, "f:theirs": {}}}}
+    assert owners([("kubectl", "Update", port)], {"ports": [{"port": 80}]}, {"ports": []}) == {("helm", "Apply"): port}
 
 
 def workload(replicas, *containers):
@@ -87,5 +167,8 @@ def workload(replicas, *containers):
 )
 def test_an_ignored_field_stays_as_it_is_live_unless_the_chart_changed_it(wanted, recorded, live, expected):
     before = copy.deepcopy(wanted)
-    assert with_live_values(wanted, recorded, live, ["/spec/replicas", "/spec/containers/0/image"]) == expected
+    assert (
+        with_live_values(wanted, [recorded] if recorded else [], live, ["/spec/replicas", "/spec/containers/0/image"])
+        == expected
+    )
     assert wanted == before

@@ -1,0 +1,88 @@
+import base64
+import hashlib
+from urllib.parse import quote_plus
+
+import bcrypt
+import pytest
+
+from addon_operator.chart.generated import generated_keys, secret_values, with_kept_values
+from addon_operator.chart.manifests import Manifest
+from tests.harness.objects import config_map, secret
+
+NEW, AGAIN, KEPT = "Qx7LmZp2Vw9k/", "r4TnB8yHc1Js/", "dF6uK0g We3Ni"
+PASSWORD = ("ns", "login", "password")
+
+
+def encoded(text):
+    return base64.b64encode(text.encode()).decode()
+
+
+def hashed(text):
+    return bcrypt.hashpw(text.encode(), bcrypt.gensalt(4)).decode()
+
+
+REPEATS = {
+    "url": lambda password: f"db://{password}@a",
+    "query": lambda password: f"?p={quote_plus(password)}",
+    "auth": lambda password: f'{{"auth": "{encoded(f"me:{password}")}"}}',
+    "twice": encoded,
+    "digest": lambda password: hashlib.sha256(password.encode()).hexdigest(),
+}
+
+
+def rendered(password):
+    texts = {key: form(password) for key, form in REPEATS.items()}
+    return [secret(password=password, user="admin", **texts), config_map("settings", **texts)]
+
+
+def test_a_value_is_generated_if_it_is_random_from_end_to_end_and_repeats_no_other():
+    first, again = (secret_values(rendered(password), "ns") for password in (NEW, AGAIN))
+    assert generated_keys(first, again) == {PASSWORD}
+
+
+@pytest.mark.parametrize(
+    ("form", "is_generated"),
+    [
+        (lambda text: text[:4], True),
+        (lambda text: hashlib.sha256(text.encode()).hexdigest(), True),
+        (lambda text: f"password={text}", False),
+        (lambda text: f"-----BEGIN {text}", False),
+        (hashed, False),
+    ],
+)
+def test_what_counts_as_generated(form, is_generated):
+    first, again = ({PASSWORD: form(text).encode()} for text in (NEW, AGAIN))
+    assert bool(generated_keys(first, again)) == is_generated
+
+
+def test_what_a_chart_may_have_encrypted_is_not():
+    first, again = ({PASSWORD: base64.b64encode(hashlib.sha256(text).digest())} for text in (b"a", b"b"))
+    assert generated_keys(first, again) and not generated_keys(first, again, may_encrypt=True)
+
+
+def test_the_kept_value_takes_its_place_in_every_form():
+    kept = with_kept_values(Manifest(rendered(NEW)), {PASSWORD: KEPT.encode()}, {}, "ns").objects
+    assert secret_values(kept, "ns") == secret_values(rendered(KEPT), "ns") and kept[1] == rendered(KEPT)[1]
+
+
+def test_a_bcrypt_hash_stays_with_its_password_or_is_made_for_it():
+    manifest, key = (
+        Manifest([secret(password=NEW, auth=f"me:{hashed(NEW)}", other=hashed("given"))]),
+        ("ns", "login", "auth"),
+    )
+
+    def values(live):
+        return secret_values(
+            with_kept_values(manifest, {PASSWORD: KEPT.encode()}, {key: live.encode()}, "ns").objects, "ns"
+        )
+
+    fitting = f"me:{hashed(KEPT)}"
+    assert values(fitting)[key] == fitting.encode()
+    remade = values(f"me:{hashed('another')}")
+    assert bcrypt.checkpw(KEPT.encode(), remade[key][3:]) and bcrypt.checkpw(b"given", remade["ns", "login", "other"])
+
+
+def test_a_short_value_is_not_replaced_inside_a_word():
+    manifest = Manifest([secret(password="1234"), config_map("a", pin="pin=1234", image="sha256:ab1234cd")])
+    kept = with_kept_values(manifest, {PASSWORD: b"9876"}, {}, "ns").objects[1]
+    assert kept["data"] == {"pin": "pin=9876", "image": "sha256:ab1234cd"}
