@@ -1,6 +1,7 @@
 """Real charts, under the operator and under bare helm. Their hook Jobs succeed on a simulated node."""
 
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -11,9 +12,8 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.meter import Figures, bare_helm_megabytes, extremes, seconds, start
-from benchmarks.modules import plain_hook
 from tests.harness import Operator, Tree, until
-from tests.harness.observing import is_idle
+from tests.harness.observing import debug, is_idle
 from tests.harness.tree import camel
 
 _AT_ONCE, _REPEATS, _PATIENCE = 5, 3, 600
@@ -22,7 +22,7 @@ _TEMPLATE = """\
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: benchmark}
-data: {all: "{{ (.Values.global).all }}", one: "{{ (.Values.global).one }}"}
+data: {one: "{{ (.Values.global).one }}"}
 """
 
 
@@ -35,6 +35,28 @@ def _copy(charts: Path, tree: Tree) -> dict[str, Path]:
         shutil.copytree(chart, copies[chart.name])
         tree.write(copies[chart.name] / "templates/benchmark.yaml", _TEMPLATE)
     return copies
+
+
+def _raise_versions(chart: Path, build: str) -> None:
+    """Charts put their version in a label of every object, and so do their subcharts."""
+    for file in chart.rglob("Chart.yaml"):
+        file.write_text(re.sub(r"(?m)^version: *[\"']?([^\s\"'+]+).*", rf"version: \1+{build}", file.read_text()))
+
+
+def _upgrades(copies: dict[str, Path], upgrade: Callable[[list[str], int], None]) -> Figures:
+    """`upgrade` gets the charts, and a new value for the one object or else 0."""
+    names, largest = [*copies], [*copies][:1]
+
+    def every_object(some: list[str], number: int) -> None:
+        for name in some:
+            _raise_versions(copies[name], f"{len(some)}.{number}")
+        upgrade(some, 0)
+
+    return {
+        "Upgrade of every object of all, s": _median(partial(every_object, names)),
+        "Every object of the largest, s": _median(partial(every_object, largest)),
+        "One object of the largest, s": _median(partial(upgrade, largest)),
+    }
 
 
 def _median(change: Callable[[int], None]) -> float:
@@ -77,42 +99,40 @@ def measure_helm(op: Operator, tree: Tree, charts: Path) -> Figures:
         with ThreadPoolExecutor(_AT_ONCE) as pool:
             list(pool.map(one, names))
 
-    def upgrade(names: list[str], every: int, one: int) -> None:
-        helm(names, "upgrade", "--reset-values", f"--set=global.all={every},global.one={one}")
+    def upgrade(names: list[str], one: int) -> None:
+        helm(names, "upgrade", "--reset-values", f"--set=global.one={one}")
 
     with extremes(op, bare_helm_megabytes) as seen:
         figures = {"Install, s": seconds(lambda: helm([*copies], "install", "--create-namespace"))}
-        figures["Upgrade of all, s"] = _median(lambda number: upgrade([*copies], number, 0))
-        figures["One change in the largest, s"] = _median(lambda number: upgrade([*copies][:1], _REPEATS, number))
+        figures |= _upgrades(copies, upgrade)
     return figures | {"Peak memory, helm included, MB": seen.megabytes}
 
 
 def measure(op: Operator, tree: Tree, charts: Path) -> Figures:
-    copies, converges = _copy(charts, tree), tree.write("converges", "")
-    plain_hook(tree, tree.global_hooks / "last.sh", f"echo >>{converges}", afterAll=1)
+    copies = _copy(charts, tree)
     for name in copies:
         folder = tree.module(f"100-{name}", template=None)
         tree.write(folder / "module.yaml", {"namespace": name, "chart": {"path": "vendor"}})
     largest = next(iter(copies))
 
-    def change_all(number: int) -> None:
-        before = converges.stat().st_size
-        op.configure(**{"global": {"all": number}})
-        until(lambda: converges.stat().st_size > before, "afterAll has run", _PATIENCE, every=0.02)
+    def upgrade(names: list[str], one: int) -> None:
+        def revisions() -> int:
+            return op.log().count(" is at revision ")
 
-    def change_one(number: int) -> None:
-        before = op.log().count("Module is ready")
-        op.configure(**{camel(largest): {"global": {"one": number}}})
-        until(lambda: op.log().count("Module is ready") > before, "it has run", _PATIENCE, every=0.02)
+        before = revisions()
+        if one:
+            op.configure(**{camel(largest): {"global": {"one": one}}})
+        else:
+            debug(op, "/reload", "POST")
+        until(lambda: revisions() >= before + len(names), "they are upgraded", _PATIENCE, every=0.02)
 
     with extremes(op) as seen:
         figures = {"Install, s": seconds(lambda: start(op, _PATIENCE))}
-        figures["Upgrade of all, s"] = _median(change_all)
-        figures["One change in the largest, s"] = _median(change_one)
+        figures |= _upgrades(copies, upgrade)
         until(lambda: is_idle(op), "all is done")
         op.stop()
         figures["Restart with no change, s"] = seconds(lambda: start(op, _PATIENCE))
     for name in copies:
-        last = 1 + _REPEATS * (2 if name == largest else 1)
+        last = 1 + _REPEATS * (3 if name == largest else 1)
         assert op.revisions(name, name)[-1] == (last, "deployed"), f"needless or missing upgrades of {name}"
     return figures | {"Peak memory, helm included, MB": seen.megabytes}

@@ -87,10 +87,11 @@ class Api:
         """By kind, plural or short name, in any case. Raises UnknownKind."""
         return await self.discovery.resource(kind, api_version)
 
-    async def get(self, resource: Resource, namespace: str | None, name: str) -> Json:
+    async def get(self, resource: Resource, namespace: str | None, name: str, *, metadata_only: bool = False) -> Json:
         """The object, or None if it does not exist."""
         try:
-            return await self.request("GET", resource.path(namespace, name))
+            accept = Query(resource, metadata_only=metadata_only).accept()
+            return await self.request("GET", resource.path(namespace, name), accept=accept)
         except ApiError as error:
             if error.status == 404:
                 return None

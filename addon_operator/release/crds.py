@@ -122,6 +122,11 @@ class Crds:
         wanted = object | {"metadata": metadata}
         await self._api.update(resource, metadata["namespace"], metadata["name"], lambda live: live or wanted)
 
+    async def generations(self, names: Collection[str]) -> list[tuple[str, int] | None]:
+        """The uid and the generation of each of these CRDs, or None for one that is absent."""
+        found = await for_each(sorted(names), lambda name: self._api.get(CRDS, None, name, metadata_only=True))
+        return [live and (live["metadata"]["uid"], live["metadata"]["generation"]) for live in found]
+
     async def created_by_us(self, name: str) -> Json:
         """The live CRD, if this operator created it."""
         live = await self._api.get(CRDS, None, name)

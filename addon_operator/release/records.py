@@ -254,14 +254,9 @@ class Records:
         return found
 
     async def record(self, release: ReleaseKey, revision: int) -> Record | None:
-        path = self._resource.path(release.namespace, f"sh.helm.release.v1.{release.name}.v{revision}")
-        try:
-            accept = self.query(release.namespace, "").accept()
-            return Record.of(await self.api.request("GET", path, accept=accept)) if revision else None
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            return None
+        name = f"sh.helm.release.v1.{release.name}.v{revision}"
+        found = await self.api.get(self._resource, release.namespace, name, metadata_only=True) if revision else None
+        return Record.of(found) if found else None
 
     async def survey(self, namespaces: Collection[str]) -> tuple[dict[ReleaseKey, list[Record]], ApiError | None]:
         """The history of each release in our own namespace, and of ours elsewhere.

@@ -7,7 +7,7 @@ import yaml
 from tests.harness import add, emit, until
 from tests.harness.tree import VALUES_TEMPLATE
 
-# The Role is a hook, which helm deletes before creating it. While the proxy holds that request, helm stands still.
+# The Role is a hook, and while the proxy holds its write, the change stands still.
 CHART = """\
 {{- $own := index .Values .Release.Name }}
 ---
@@ -50,11 +50,11 @@ def test_killed_during_every_step_of_a_release(op, tree, proxy):
             tree.hook(folder, "password", GENERATE.replace("NAME", name), beforeHelm=1)
     tree.write("modules/010-rollback/module.yaml", {"release": {"rollback": True}})
     tree.hook(tree.modules / "010-uninstall", "farewell", afterDeleteHelm=1)
-    op.env |= {"KUBECONFIG": str(proxy.kubeconfig), "ADDON_OPERATOR_HELM_CONCURRENCY": "8"}
+    op.env["KUBECONFIG"] = str(proxy.kubeconfig)
     op.start()
     uids = {name: op.configmap(name)["metadata"]["uid"] for name in ("upgrade", "rollback")}
 
-    held = proxy.stall(method="DELETE", path="/roles/|/configmaps/(uninstall|purge)-first")
+    held = proxy.stall(write=True, path="/roles/|/configmaps/(uninstall|purge)-first")
     upgrade = {"password": stored_password(op, "upgrade")}
     op.configure(installEnabled="true", upgrade=upgrade | {"part": "interim"}, rollback={"homeless": True})
     until(lambda: held.hits == 3, "an install, an upgrade and a rollback are half done")
@@ -117,12 +117,12 @@ def test_a_config_patch_whose_reply_is_lost_applies_once(op, tree, proxy):
 
 
 def test_an_upgrade_whose_rollback_fails_too_leaves_nothing_and_is_never_returned_to(op, tree, proxy):
-    chart = VALUES_TEMPLATE + CHART.replace("helm.sh/hook: STEP", "")
+    chart = VALUES_TEMPLATE + CHART.replace("helm.sh/hook: STEP", 'part: "{{ $own.part }}"')
     folder = tree.module("010-app", {"part": "good"}, template=chart)
     tree.write(folder / "module.yaml", {"release": {"rollback": True}})
     op.start(KUBECONFIG=proxy.kubeconfig)
-    # Helm creates the new part and fails on the Role: in the upgrade, in its rollback, and in the next upgrade.
-    refused = proxy.fail(422, agent="Helm", path="/roles/app", times=3)
+    # The new part is made, and the Role is refused: in the upgrade, in its rollback, and in the next upgrade.
+    refused = proxy.fail(403, write=True, path="/roles/app", times=3)
     op.configure(app={"part": "interim"})
     until(lambda: refused.hits == 3 and op.deployed("app"), "the second rollback has worked")
     assert op.value("app", "app.part") == "good" and names(op) == {"app", "app-good"}

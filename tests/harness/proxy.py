@@ -38,7 +38,9 @@ class Request:
     status: int | None = None  # None while there is no reply
     faulted: bool = False
 
-    def matches(self, method=None, path="", watch=None, agent="", token=None):
+    def matches(self, method=None, path="", watch=None, agent="", token=None, write=False):
+        if write and (self.method == "GET" or "dryRun=" in self.path or "/leases" in self.path):
+            return False
         alike = method in (None, self.method) and watch in (None, self.watch) and token in (None, self.token)
         return alike and self.agent.startswith(agent) and bool(re.search(path, self.path))
 
@@ -48,6 +50,7 @@ class Rule:
     action: object
     selector: dict
     times: int | None
+    after: int = 0  # so many requests that match are let through first
     hits: int = 0
 
 
@@ -170,8 +173,8 @@ class Proxy:
     def open_watches(self, path=""):
         return [stream.request for stream in self._streams.copy() if stream.request.matches(path=path)]
 
-    def _add(self, action, times=None, **selector):
-        rule = Rule(action, selector, times)
+    def _add(self, action, times=None, after=0, **selector):
+        rule = Rule(action, selector, times, after)
         self._rules = [*self._rules, rule]
         return rule
 
@@ -211,6 +214,9 @@ class Proxy:
         action = self._forward
         for rule in self._rules:
             if rule.hits != rule.times and request.matches(**rule.selector):
+                if rule.after:
+                    rule.after -= 1
+                    continue
                 rule.hits += 1
                 request.faulted, action = True, rule.action
                 break

@@ -1,15 +1,18 @@
 """What server-side apply does differently from Helm's patches, and generated passwords."""
 
+import asyncio
 import base64
+import itertools
 import json
 
 import bcrypt
 import pytest
 
+from addon_operator.kube.api import Connection, connect
 from addon_operator.release.revisions import RevisionFailed
 from addon_operator.release.wanted import Refused
 from tests.harness import crd
-from tests.harness.objects import config_map, deployment, having, helm_hook, manifest, secret, when
+from tests.harness.objects import claim, config_map, deployment, having, helm_hook, manifest, secret, when
 
 
 def container(app):
@@ -191,3 +194,33 @@ async def test_a_chart_sees_its_real_revision_which_causes_no_upgrade(app):
         ("superseded", "Install complete"),
         ("deployed", "Upgrade complete"),
     ]
+
+
+async def test_an_upgrade_that_is_cut_off_after_any_write_is_finished_by_the_next(app, proxy):
+    hook = helm_hook(config_map("hook"), "pre-upgrade,post-upgrade")
+    app.ship(hook, secret(password="{{ randAlphaNum 20 }}"), claim("{{ .Values.app.claim }}"))
+    await app.apply(claim="first", maps={"old": {"a": "1"}})
+    password, direct = texts(app), app.api
+    async with connect(Connection(kubeconfig=str(proxy.kubeconfig))) as through_the_proxy:
+        for writes in itertools.count():
+            app.api, held = through_the_proxy, proxy.stall(write=True, after=writes)
+            app.configure()
+            cut_off = asyncio.create_task(
+                app.apply(claim=f"c{writes}", maps={"between": {"a": "1"}, "old": {"b": "1"}})
+            )
+            while not (held.hits or cut_off.done()):  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+            cut_off.cancel()
+            await asyncio.wait([cut_off])
+            proxy.clear()
+            app.api = direct
+            app.configure()
+            await app.apply(claim="first", maps={"old": {"a": "1"}})
+            assert {name: data for name, data in app.maps().items() if name != "hook"} == {"old": {"a": "1"}}, writes
+            assert (await app.statuses()).count("deployed") == 1 and (await app.statuses())[-1] == "deployed", writes
+            left = app.objects.get(claim(f"c{writes}"))
+            assert texts(app) == password and not app.objects.kept_from(claim("first")), writes
+            assert not left or (app.objects.uid(left) and app.objects.kept_from(left)), writes
+            if not held.hits:
+                break
+    assert writes > 8

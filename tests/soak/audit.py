@@ -21,6 +21,7 @@ class Audit:
         self.tokens = {}  # of `global` and of the `modules`
         self._passwords = {}
         self._uids = {}
+        self._generated = {}  # by the uid of their Secrets
         self._disabled_at = {}  # a serial; the module may be uninstalled until its release shows a later one
 
     def note(self, problem):
@@ -41,6 +42,9 @@ class Audit:
             self.op.start(wait=False)
         while self.log.read().lost:
             self.note(self.log.lost.pop(0))
+        for login in self.op.cluster.get(self.op.secrets, labelSelector="soak=login")["items"]:
+            if self._generated.setdefault(login["metadata"]["uid"], login["data"]) != login["data"]:
+                self.note(f"the generated password in {login['metadata']['name']} changed")
         found = self._config_maps()
         secret = (self.op.cluster.get(f"{self.op.secrets}/addon-operator") or {}).get("data", {})
         stored = found["addon-operator"].get("data", {}) | {key: base64.b64decode(text) for key, text in secret.items()}

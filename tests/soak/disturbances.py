@@ -58,6 +58,7 @@ class Disturbances:
             (self.lose_git_server_at_start, 1 * kills, 0),
             (self.restart_api_server, 0.4, 10),
             (self.kill, 5 * kills, 6),
+            (self.kill_between_writes, 12 * kills, 4),
             (self.terminate, 2 * kills, 6),
             *((action, 2 * kills, 6) for action in (self.rename, self.move, self.split, self.move_crd)),
             (self.lose_config_at_start, 1 * kills, 0),
@@ -71,7 +72,7 @@ class Disturbances:
         """So that a short run leaves out none of the ways to lose data."""
         ways = [self.drop_data, self.hand_over, self.rename, self.move, self.split, self.move_crd]
         ways += [self.lose_flags, self.empty_config_map, self.lose_config_at_start, self.restart]
-        ways += [self.commit, self.delete_module_source, self.lose_git_server_at_start]
+        ways += [self.kill_between_writes, self.commit, self.delete_module_source, self.lose_git_server_at_start]
         return [action for action in ways if not self.done[action.__name__]]
 
     def do(self, action):
@@ -371,6 +372,17 @@ class Disturbances:
     def kill(self):
         self._stir()
         self.op.kill()
+        self._start_again()
+
+    def kill_between_writes(self):
+        """The proxy lets a few writes of a change through, and no later one reaches the API server."""
+        held = self.proxy.stall(write=True, after=self._random.randrange(12))
+        self._random.choice([self.edit, self.toggle, self.drop_data, self.drop_data, self.delete_released_object])()
+        deadline = time.monotonic() + 4
+        while not held.hits and time.monotonic() < deadline:
+            time.sleep(0.05)
+        self.op.kill()
+        self.proxy.clear(held)
         self._start_again()
 
     def terminate(self):

@@ -21,7 +21,7 @@ _DATA = {
 }
 
 # The parts come and go with the values, so an interrupted release can leave one behind. `broken` fails an upgrade
-# halfway, as the API server refuses the name. The ConfigMaps stay in one namespace, and the claims follow the release.
+# halfway, as its namespace is absent. The ConfigMaps stay in one namespace, and the claims follow the release.
 _TEMPLATE = """\
 {{- $name := .Release.Name }}
 {{- $own := index .Values $name }}
@@ -31,13 +31,18 @@ metadata: {name: "{{ $name }}", namespace: HOME}
 data:
   values: {{ dict $name $own "global" (dict "serial" .Values.global.serial "token" .Values.global.token)
     | toJson | quote }}
+---
+apiVersion: v1
+kind: Secret
+metadata: {name: "{{ $name }}-login", namespace: HOME, labels: {soak: login}}
+stringData: {password: {{ randAlphaNum 20 | quote }}}
 {{- range $own.parts }}
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: "{{ $name }}-{{ . }}", namespace: HOME}}
 {{- end }}
 {{- if $own.broken }}
 ---
-{apiVersion: v1, kind: ConfigMap, metadata: {name: "{{ $name }}-REFUSED", namespace: HOME}}
+{apiVersion: v1, kind: ConfigMap, metadata: {name: "{{ $name }}-homeless", namespace: absent}}
 {{- end }}
 {{- range $own.data }}
 {{- if hasPrefix "claim-" . }}

@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from addon_operator import logs
 from addon_operator.chart.crd_files import Shipped, crd_files, has_crds, parse_crds
@@ -41,6 +42,18 @@ class CrdApplier:
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
+class _Applied(NamedTuple):
+    files: list[bytes]  # by digest
+    names: set[str]
+    generations: list[tuple[str, int] | None]
+
+
+def _files(module: Module, inputs: Inputs | None) -> dict[tuple[str, bytes], bytes]:
+    """The module's files of CRDs, each with its digest."""
+    files = crd_files(module, inputs.chart, inputs.values) if inputs else crd_files(module, None, {})
+    return {file: hashlib.sha256(file[1]).digest() for file in files}
+
+
 class ShippedCrds:
     """`inputs` gives what Helm would be given now. Before the module's hooks have run, that may well fail."""
 
@@ -49,6 +62,7 @@ class ShippedCrds:
         self._shared, self._inputs = shared, inputs
         self._read_for: tuple[str, bytes] | None = None
         self._applied_files: set[bytes] = set()  # by digest; parsing a large chart's CRDs takes seconds
+        self._last_applied: _Applied | None = None
 
     async def _early_inputs(self, module: Module) -> Inputs | None:
         with suppress(OperatorError, OSError):  # the module's run reports it, if it lasts
@@ -75,8 +89,7 @@ class ShippedCrds:
             return [], set()
 
         def read() -> tuple[list[Shipped], set[bytes]]:
-            files = crd_files(module, inputs.chart, inputs.values) if inputs else crd_files(module, None, {})
-            new = {file: digest for file in files if (digest := hashlib.sha256(file[1]).digest()) not in known}
+            new = {file: digest for file, digest in _files(module, inputs).items() if digest not in known}
             if module.revision:
                 module.revision.check()
             return parse_crds(new, self._shared.settings), {*new.values()}
@@ -85,8 +98,18 @@ class ShippedCrds:
 
     async def apply(self, module: Module) -> None:
         inputs = await self._early_inputs(module)
-        self.names, self._applied_files = None, set()
+        files = await asyncio.to_thread(lambda: sorted(_files(module, inputs).values()))
+        last, crds = self._last_applied, self._shared.crds
+        if last and last.files == files and last.generations == await crds.generations(last.names):
+            self.names, self._applied_files = (
+                last.names,
+                set(files),
+            )  # a reload has changed neither them nor their files
+            await self._shared.kept.take_back({(*CRD, "", name) for name in last.names})
+        else:
+            self.names, self._applied_files = None, set()
         await self._apply(module, inputs)
+        self._last_applied = _Applied(files, self.names or set(), await crds.generations(self.names or ()))
         if inputs and inputs.chart.mentions(_EARLY_KIND.encode()):
             try:
                 await self._apply_conversion_webhooks(inputs)
