@@ -105,8 +105,7 @@ def outdated_records(history: Sequence[Record], limit: int) -> list[Record]:
     """
     latest = history[-1]
     whole, tries = unfinished_revisions(history[:-1])
-    if whole:  # before a first install has worked, there is nothing to return to
-        tries = [record for record in tries if record.note(DIGEST) == latest.note(DIGEST)]
+    tries = [record for record in tries if record.note(DIGEST) == latest.note(DIGEST)]
     others = [record for record in history[:-1] if record not in tries]
     surplus = max(len(others) + 1 - limit, 0) if limit else 0
     if latest.status != "deployed":

@@ -425,7 +425,7 @@ class OpenRecord:
         self._release["manifest"] = await off_loop(len(manifest.objects) * 5000, lambda: manifest.text)
         if hooks is not None:
             self._release["hooks"] = [*map(entry, hooks)]
-        if client_side:
+        if client_side or not all(ref_of(hook, "").name for hook in manifest.hooks):  # it has `generateName`
             self._release["apply_method"] = "csa"
 
     def note_hook(self, hook: Json, event: str, phase: str) -> None:

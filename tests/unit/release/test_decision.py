@@ -104,7 +104,7 @@ def test_only_failed_tries_of_the_same_inputs_since_the_last_success_give_up_the
     assert outdated(2, *good, ("failed", "c"), ("failed", "d")) == [1, 3]
     assert outdated(2, *good, ("failed", "a")) == [], "a rollback that has failed still needs its target"
     assert outdated(2, ("superseded", "a"), ("superseded", "b"), ("deployed", "c")) == [1]
-    assert outdated(0, ("failed", "a"), ("deployed", "b")) == [1]
+    assert outdated(0, ("failed", "a"), ("failed", "b"), ("deployed", "b")) == [2]
 
 
 def test_a_failed_revision_that_a_failed_rollback_marked_superseded_is_not_whole():
