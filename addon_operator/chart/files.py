@@ -81,7 +81,9 @@ class Chart:
         return cast(T, answers[question])
 
     def _mentions(self, patterns: Sequence[bytes], anywhere: bool) -> bool:
-        own = (text for name, text in self.files.items() if name.startswith("templates/") or anywhere)
+        own = (
+            text for name, text in self.files.items() if name.startswith("templates/") or (anywhere and b"{{" in text)
+        )
         if any(all(re.search(pattern, text) for pattern in patterns) for text in own):
             return True
         return any(chart._mentions(patterns, anywhere) for chart in self.subcharts)

@@ -4,15 +4,18 @@ import base64
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from itertools import permutations, takewhile
 from typing import TypeVar
 from urllib.parse import quote_plus
 
 import bcrypt
 
 from addon_operator.chart.manifests import Manifest, is_secret, ref_of
+from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json
+from addon_operator.errors import InvalidInput
 
 M = TypeVar("M", bound=Manifest)
 SecretKey = tuple[str, str, str]  # a Secret's namespace and name, and one of its keys
@@ -21,6 +24,9 @@ SecretValues = Mapping[SecretKey, bytes]
 _SHARED_RUN = 8  # two random values have no run of so many characters in common
 _BCRYPT = re.compile(rb"\$2[aby]\$\d\d\$[./A-Za-z0-9]{53}")
 _BCRYPT_READS = 72  # bytes of a password
+_SHA, _DIGEST = ("sha1", "sha256", "sha512"), re.compile(rb"[0-9a-f]{40,128}")
+_GO_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<>&"}
+_STEADY_START = re.compile(rb".{2,}[^A-Za-z0-9]", re.DOTALL)  # too long to be the same by chance
 _BASE64 = re.compile(rb"[A-Za-z0-9+/]{4,}={0,2}")
 
 
@@ -36,15 +42,41 @@ def secret_values(objects: Iterable[Json], namespace: str) -> dict[SecretKey, by
     return found
 
 
-def generated_keys(first: SecretValues, again: SecretValues, *, may_encrypt: bool = False) -> set[SecretKey]:
-    """The keys whose values are random from end to end in two renders, and are no certificate, key or hash."""
-    random = {key: value for key, value in first.items() if key in again and _is_random(value, again[key])}
-    random = {key: value for key, value in random.items() if not (may_encrypt and _is_ciphertext(value))}
+def generated_keys(
+    first: SecretValues, again: SecretValues, given: Collection[str] = (), *, may_encrypt: bool = False
+) -> set[SecretKey]:
+    """The keys whose values are random from end to end in two renders, and are no certificate, key or hash.
 
-    def comes_from(value: bytes, password: bytes) -> bool:
-        return value != password and _replaced(value, _replacements(password, b"")) != value
+    `given` are the texts in the chart's values, of which it may make salted hashes.
+    """
+    random = [key for key, value in first.items() if key in again and _is_random(value, again[key])]
+    random = [key for key in random if not (may_encrypt and _is_ciphertext(first[key]))]
 
-    return {key for key, value in random.items() if not any(comes_from(value, other) for other in random.values())}
+    def own_part(values: SecretValues, key: SecretKey) -> bytes:
+        """The value without what it repeats of the others."""
+        value = values[key]
+        for other in sorted({values[other] for other in random} - {value}, key=len, reverse=True):
+            value = _replaced(value, _replacements(other, b"", given if _DIGEST.fullmatch(value) else ()))
+        return value
+
+    return {key for key in random if _is_random(own_part(first, key), own_part(again, key))}
+
+
+def with_new_ends(kept: bytes, first: bytes, again: bytes) -> bytes:
+    """A kept value, with the short text that two renders now have before or after its random part, as in `user:…`."""
+    start = _STEADY_START.match(
+        bytes(a for a, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, again, strict=False)))
+    )
+    end = _STEADY_START.match(
+        bytes(a for a, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first[::-1], again[::-1], strict=False)))
+    )
+    before, after = start[0] if start else b"", end[0][::-1] if end else b""
+    size = len(first) - len(before) - len(after)
+    if kept.endswith(after) and not kept.startswith(before):
+        return before + kept[max(len(kept) - len(after) - size, 0) :]
+    if kept.startswith(before) and not kept.endswith(after):
+        return kept[: len(before) + size] + after
+    return kept
 
 
 def _is_random(first: bytes, second: bytes) -> bool:
@@ -61,13 +93,16 @@ def _is_ciphertext(value: bytes) -> bool:
     return False
 
 
-def with_kept_values(manifest: M, kept: SecretValues, live: SecretValues, namespace: str) -> M:
+def with_kept_values(
+    manifest: M, kept: SecretValues, live: SecretValues, namespace: str, given: Collection[str] = ()
+) -> M:
     """The manifest with `kept` at these keys, and wherever it repeats or hashes the values that it had there."""
     own = secret_values((*manifest.objects, *manifest.hooks), namespace)
     kept = {key: value for key, value in kept.items() if own.get(key)}
+    given = given if any(map(_DIGEST.fullmatch, own.values())) else ()
     replacements: dict[bytes, bytes] = {}
     for key, value in sorted(kept.items()):
-        replacements = _replacements(own[key], value) | _hashes(own, live, own[key], value) | replacements
+        replacements = _replacements(own[key], value, given) | _hashes(own, live, own[key], value) | replacements
     if not (replacements := {old: new for old, new in replacements.items() if old != new}):
         return manifest
 
@@ -87,15 +122,31 @@ def _with_value(secret: Json, key: str, value: bytes) -> Json:
     return {name: part for name, part in (secret | {"data": data, "stringData": texts}).items() if part != {}}
 
 
-def _replacements(old: bytes, new: bytes) -> dict[bytes, bytes]:
+def _replacements(old: bytes, new: bytes, given: Collection[str] = ()) -> dict[bytes, bytes]:
     """By each form in which a template can repeat a value, the same form of the new one."""
 
     def forms(value: bytes) -> list[bytes]:
-        quoted = json.dumps(value.decode(errors="replace"), ensure_ascii=False)[1:-1].encode()
-        digests = [hashlib.new(name, value).hexdigest().encode() for name in ("sha1", "sha256", "sha512")]
-        return [*digests, quoted, quote_plus(value).encode(), value]  # where two forms are the same, the last wins
+        salted = [
+            between.join(pair)
+            for text in given
+            for pair in permutations((value, text.encode()))
+            for between in (b"", b":")
+        ]
+        digests = [hashlib.new(name, data).hexdigest().encode() for data in (value, *salted) for name in _SHA]
+        text = value.decode(errors="replace")
+        quoted = json.dumps(text, ensure_ascii=False)
+        as_json, as_yaml = quoted.translate(_GO_ESCAPES), "'" + text.replace("'", "''") + "'"
+        in_yaml = f": {text if _is_plain_yaml(text) else as_yaml}\n"
+        spellings = [as_json[1:-1], quoted[1:-1], as_json, quoted, as_yaml, in_yaml, quote_plus(value)]
+        return [*digests, *map(str.encode, spellings), value]  # where two forms are the same, the last wins
 
     return dict(zip(forms(old), forms(new), strict=True))
+
+
+def _is_plain_yaml(text: str) -> bool:
+    with suppress(InvalidInput):
+        return text.isalnum() or bool(yamlio.load(f"key: {text}", "") == {"key": text})
+    return False
 
 
 def _hashes(own: SecretValues, live: SecretValues, old: bytes, new: bytes) -> dict[bytes, bytes]:
@@ -130,8 +181,11 @@ def _replaced(text: bytes, replacements: Mapping[bytes, bytes]) -> bytes:
 
     if len(text) < (shortest := min(map(len, replacements))):
         return text
+    patterns = []
     for old in sorted((old for old in replacements if old in text), key=len, reverse=True):
         # A short value may stand in a longer word by chance.
         pattern = re.escape(old) if len(old) >= _SHARED_RUN else rb"(?<![\w+/])" + re.escape(old) + rb"(?![\w+/])"
-        text = re.sub(pattern, replacements[old].replace(b"\\", rb"\\"), text)
+        patterns.append(pattern)
+    if patterns:  # in one pass, so that nothing is replaced twice
+        text = re.sub(b"|".join(patterns), lambda found: replacements[found[0]], text)
     return _BASE64.sub(inside, text)

@@ -90,10 +90,14 @@ class Inputs:
         return self._mentions(rb"\bnow\b", rb"(?:\{\{-?|[(|=\"])\s*now\b")
 
     @cached_property
+    def tells_install_from_upgrade(self) -> bool:
+        return self._mentions(rb"Is(?:Install|Upgrade)") or self._mentions(rb"werf\.io/deploy-on")
+
+    @cached_property
     def reads_revision(self) -> bool:
         """Whether the chart can tell one revision from another, or an install from an upgrade."""
         is_numbered = self._mentions(rb"Revision", rb'\.Revision\b|Release\s+"Revision')
-        return is_numbered or self._mentions(rb"Is(?:Install|Upgrade)") or self._mentions(rb"werf\.io/deploy-on")
+        return is_numbered or self.tells_install_from_upgrade
 
     def digest(self, served: "Served | None") -> str:
         cluster = [served.version, served.apis if self.asks_for_apis else ()] if served else []

@@ -9,11 +9,15 @@ from collections import Counter
 from collections.abc import Sequence
 from enum import IntEnum
 from itertools import takewhile
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from addon_operator.chart.manifests import Ref, hook_events, ref_of
 from addon_operator.documents.jsonio import Json, same
 
+if TYPE_CHECKING:
+    from cryptography import x509
+
+_TIME = re.compile(r"\d{4}-?\d\d-?\d\d|\d\d:\d\d")  # or a Unix time
 _PEM = re.compile(r"-----BEGIN ([A-Z ]+)-----.*?-----END \1-----", re.DOTALL)
 _DIGEST = re.compile(r"[0-9a-f]{32,}")
 _EQUAL_BY_CHANCE = 4  # characters beside random text
@@ -89,10 +93,13 @@ def _decoded(*texts: str) -> Sequence[str]:
 
 def _likeness_of_texts(first: str, second: str, other: str, *, is_annotation: bool) -> _Likeness:
     given = {block[0] for block in _PEM.finditer(first) if block[0] in second}
-    described = [
-        _PEM.sub(lambda block: block[0] if block[0] in given else _described(block), text)
-        for text in (first, second, other)
-    ]
+    # A CA that the user gives signs in both renders, and one that the chart makes up does not.
+    with_signer = bool({*map(_signer, _PEM.finditer(first))} & {*map(_signer, _PEM.finditer(second))} - {""})
+
+    def describe(block: re.Match[str]) -> str:
+        return block[0] if block[0] in given else _described(block) + (_signer(block) if with_signer else "")
+
+    described = [_PEM.sub(describe, text) for text in (first, second, other)]
     firsts, seconds, others = (text.split("\n") for text in described)
     if len(firsts) != len(seconds):
         return _Likeness.UNSURE
@@ -112,8 +119,10 @@ def _likeness_of_lines(first: str, second: str, other: str, *, is_annotation: bo
     start, end = _shared_ends(first, second)
     # One word with nothing steady in it. A digest may be of a changed value, unless it is there to restart pods.
     is_one_word = all(re.fullmatch(r"[A-Za-z0-9-]+", line) and len(line) == len(first) for line in lines)
+    runs = [[line[at : at + 3] for line in lines] for at in range(len(first) - 2)] if is_one_word else []
     if (
         is_one_word
+        and all(one != two or one == three for one, two, three in runs)
         and (is_annotation or not _DIGEST.fullmatch(first))
         and other.startswith(start)
         and other.endswith(end)
@@ -133,14 +142,38 @@ def _shared_ends(first: str, second: str) -> tuple[str, str]:
     return start(first, second), start(first[::-1], second[::-1])[::-1]
 
 
+def with_other_times(value: Json) -> Json:
+    """The same at another moment, for a chart that reads the clock. Two renders may well see the same minute."""
+    if isinstance(value, dict):
+        return {key: with_other_times(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [*map(with_other_times, value)]
+    return _TIME.sub(r"\g<0>0", value) if isinstance(value, str) else value
+
+
 def _described(block: re.Match[str]) -> str:
     """All that a chart decides about a certificate or a key, on one line."""
+    if not (certificate := _certificate(block)):
+        return block[1]
+    days = round((certificate.not_valid_after_utc - certificate.not_valid_before_utc).total_seconds() / 86400)
+    return (
+        f"{certificate.subject} by {certificate.issuer} for {_extensions(block, 'SubjectAlternativeName')}, {days} days"
+    )
+
+
+def _signer(block: re.Match[str]) -> str:
+    return _extensions(block, "AuthorityKeyIdentifier")
+
+
+def _extensions(block: re.Match[str], kind: str) -> str:
+    found = certificate.extensions if (certificate := _certificate(block)) else ()
+    return "".join(str(one.value) for one in found if type(one.value).__name__ == kind)
+
+
+def _certificate(block: re.Match[str]) -> "x509.Certificate | None":
     from cryptography import x509  # it takes longer to import than most commands take to run
 
     try:
-        certificate = x509.load_pem_x509_certificate(re.sub(r"\n\s+", "\n", block[0]).encode())
+        return x509.load_pem_x509_certificate(re.sub(r"\n\s+", "\n", block[0]).encode())
     except ValueError:
-        return block[1]
-    names = [one.value for one in certificate.extensions if isinstance(one.value, x509.SubjectAlternativeName)]
-    days = round((certificate.not_valid_after_utc - certificate.not_valid_before_utc).total_seconds() / 86400)
-    return f"{certificate.subject} by {certificate.issuer} for {names}, {days} days"
+        return None

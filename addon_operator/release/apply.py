@@ -12,6 +12,7 @@ from addon_operator.chart.inputs import ReleaseKey
 from addon_operator.chart.manifests import Ref, is_custom, is_secret
 from addon_operator.documents import jsonio
 from addon_operator.documents.jsonio import Json
+from addon_operator.documents.paths import strings_in
 from addon_operator.errors import OperatorError
 from addon_operator.kube.api import APPLY_PATCH, Api, ApiError, Resource
 from addon_operator.release import fields
@@ -92,6 +93,12 @@ class Applier:
         others = [value for value in secret_values(self.objects, "").values() if len(value) >= _SHORTEST_SECRET]
         masker = Masker()
         masker.add(value.decode(errors="replace") for value in (*secret_values([object], "").values(), *others))
+        # A rule of a CRD or a policy may quote any value. Names are no content.
+        own = {*strings_in(object)} - {
+            self.release and self.release.namespace,
+            *map(object["metadata"].get, ("name", "namespace")),
+        }
+        text = _QUOTED.sub(lambda found: '"…"' if found[0][1:-1] in own or "\\" in found[0] else found[0], text)
         return logs.masked(masker.text(text))[:_LONGEST_ERROR]
 
 
@@ -257,7 +264,7 @@ def reason_of(error: ApiError) -> str:
         (cause["field"], _WITH_VALUE.sub(r"\1", cause.get("message", "").partition("\n")[0])) for cause in causes
     ]
     said = "; ".join(dict.fromkeys(f"{name}: {reason}" for name, reason in reasons))
-    return said or str(error).partition(", got &")[0]
+    return said or re.sub(r"(?<=unmarshal number) [-\d]\S*", "", str(error).partition(", got &")[0])
 
 
 def immutable_field(message: str) -> str:

@@ -9,14 +9,21 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from addon_operator.chart.generated import SecretKey, SecretValues, generated_keys, secret_values, with_kept_values
+from addon_operator.chart.generated import (
+    SecretKey,
+    SecretValues,
+    generated_keys,
+    secret_values,
+    with_kept_values,
+    with_new_ends,
+)
 from addon_operator.chart.helm import HelmFailed
 from addon_operator.chart.inputs import Inputs
 from addon_operator.chart.manifests import Manifest, Ref, checksum, is_secret, labels_of, ref_of
-from addon_operator.chart.random_text import differences
+from addon_operator.chart.random_text import differences, with_other_times
 from addon_operator.chart.renderer import Render, Renderer
 from addon_operator.documents.jsonio import Json, same
-from addon_operator.documents.paths import ABSENT, differing, find
+from addon_operator.documents.paths import ABSENT, differing, find, strings_in
 from addon_operator.errors import OperatorError
 from addon_operator.kube.api import Api
 from addon_operator.kube.discovery import Served
@@ -80,11 +87,12 @@ class Passwords:
     keys: frozenset[SecretKey] = frozenset()
     kept: SecretValues = field(default_factory=dict, repr=False)  # what each is to hold, unless it is new
     live: SecretValues = field(default_factory=dict, repr=False)
+    given: Collection[str] = field(default=(), repr=False)  # the texts in the chart's values
 
     async def kept_in(self, manifest: Render, namespace: str) -> Render:
         if not self.kept:
             return manifest
-        return await asyncio.to_thread(with_kept_values, manifest, self.kept, self.live, namespace)
+        return await asyncio.to_thread(with_kept_values, manifest, self.kept, self.live, namespace, self.given)
 
 
 async def live_secret_values(api: Api, manifest: Manifest, namespace: str) -> SecretValues:
@@ -111,7 +119,8 @@ async def passwords_of(
     doubtful = {key for key in values if remembered is None or values[key] != recorded.get(key)}
     if not inputs.may_be_random or not (doubtful or (regenerate and keys)):
         return Passwords(frozenset(keys))
-    random = generated_keys(values, values_of(await renders.again()), may_encrypt=inputs.may_encrypt)
+    again, given = values_of(await renders.again()), {*strings_in(inputs.values)}
+    random = await asyncio.to_thread(generated_keys, values, again, given, may_encrypt=inputs.may_encrypt)
     live = await read_live(await renders.first())
     keys |= random
     # A password that the chart has found again by `lookup` shows as generated only where nothing is found.
@@ -125,10 +134,12 @@ async def passwords_of(
                 raise OperatorError(f"the chart makes no new passwords without those that it finds: {error}") from error
         keys |= found & generated_keys(values, fresh) if fresh else found
     if regenerate:
-        return Passwords(frozenset(keys), {key: fresh[key] for key in keys - random if key in fresh}, live)
+        return Passwords(frozenset(keys), {key: fresh[key] for key in keys - random if key in fresh}, live, given)
     kept = {key: values[key] for key in keys - random}  # so that a hash of one stays too
     kept |= {key: value for key in random if (value := live.get(key) or recorded.get(key))}
-    return Passwords(frozenset(keys), kept, live)
+    for key in (key for key in random & {*(remembered or ())} if key in kept and kept[key] == recorded.get(key)):
+        kept[key] = with_new_ends(kept[key], values[key], again[key])
+    return Passwords(frozenset(keys), kept, live, given)
 
 
 async def has_random_text(renders: Renders, generated: Collection[SecretKey] | None) -> bool:
@@ -196,11 +207,16 @@ async def compare(
     if inputs.reads_revision:
         with suppress(HelmFailed):  # it may refuse to be installed over its own objects
             as_recorded = await prepared(await renders.anew(contents.rendered_as))
+            if contents.rendered_as is None and inputs.tells_install_from_upgrade and not is_unchanged:
+                # What changed may count in an upgrade alone, which the record of an install cannot show.
+                of_upgrade = differences(first, await prepared(await renders.again()), as_recorded, namespace).certain
+                if of_upgrade:
+                    return Comparison(of_upgrade, rendered)
             first, again = as_recorded, first if inputs.may_be_random else as_recorded
-    if inputs.reads_time and is_unchanged:
-        await asyncio.sleep(1)  # or a time to the second would seem steady
-        again = await prepared(await renders.anew(renders.upgrade_to))
-    found = differences(first, await prepared(await renders.again()) if again is None else again, theirs, namespace)
+    again = await prepared(await renders.again()) if again is None else again
+    found = differences(
+        first, with_other_times(again) if inputs.reads_time and is_unchanged else again, theirs, namespace
+    )
     # Where renders cannot tell, a needless upgrade costs little, and a missed one is a wrong result.
     real = sorted({*found.certain, *(() if is_unchanged else found.possible)})
     return Comparison(real, rendered, has_random_text=not real)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from typing import NamedTuple
 
 from addon_operator.chart.inputs import ReleaseKey
@@ -74,7 +75,7 @@ class ObjectFacts:
         """The object in each record that may have been applied."""
         return [*filter(None, [self.recorded]), *self.also_recorded]
 
-    @property
+    @cached_property
     def is_changed(self) -> bool:
         """Whether any of the records has it otherwise than it is wanted, or none has it."""
         return self.recorded is None or not all(same(version, self.wanted) for version in self.versions)

@@ -94,7 +94,8 @@ def with_live_values(wanted: Json, earlier: Sequence[Json], live: Json, ignored:
     """`wanted`, with each field of `driftIgnore` as it is live, unless the chart's own value for it has changed."""
     for path in drift.ignored_paths(wanted, ignored):
         ours, theirs = drift.value_at(wanted, wanted, path), drift.value_at(live, wanted, path)
-        is_unchanged = bool(earlier) and all(same(ours, drift.value_at(old, wanted, path)) for old in earlier)
+        recorded, *tried = [drift.value_at(old, wanted, path) for old in earlier] or [ABSENT]
+        is_unchanged = same(ours, recorded) and not any(same(theirs, value) for value in tried)  # by a failed revision
         if ours is not ABSENT and theirs is not ABSENT and is_unchanged:
             wanted = with_field(wanted, path, theirs)
     return wanted

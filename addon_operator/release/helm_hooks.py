@@ -75,7 +75,6 @@ class HelmHooks:
                 made.append(await self._make(hook, event, present))
                 if ref_of(hook, "").identity[:2] in (JOB, POD):
                     present = None  # it may do anything
-                    await self.record.save()
                     await self._wait_for(self._ref(made[-1]))
             except OperatorError as error:
                 self.record.note_hook(hook, event, "Failed")
@@ -148,6 +147,7 @@ class HelmHooks:
                     if not ended.done():
                         ended.set_result(live)
                     break
+                await self.record.save()  # for `module describe`
                 said = (await self._diagnose(ref, live)).said[:3]
                 progress.waiting_for("; ".join([f"waiting for Helm's hook, the {ref.title}, to complete", *said]))
                 if asyncio.get_running_loop().time() > deadline:

@@ -15,10 +15,13 @@ from addon_operator.release.change import may_be_replaced
 from addon_operator.release.decision import unfinished_revisions
 from addon_operator.release.dry_run import with_dry_runs
 from addon_operator.release.facts import (
+    CLAIM,
     CRD,
     KEPT_FROM,
     NAMESPACE,
     SECRET,
+    STATEFUL_SET,
+    VOLUME,
     Dependent,
     ObjectFacts,
     Owner,
@@ -52,6 +55,7 @@ class Recorded:
     with_passwords: Collection[tuple[str, str]] | None = (
         None  # the Secrets that hold generated values, if that is known
     )
+    hooks: Sequence[Json] = ()  # of all those revisions
 
     @classmethod
     async def read(cls, records: Records, history: Sequence[Record]) -> "Recorded":
@@ -62,7 +66,10 @@ class Recorded:
         partial = [object for record in unfinished for object in await records.objects(record)]
         known = [record.generated for record in filter(None, (whole, *unfinished))]
         secrets = None if None in known else {key[:2] for keys in known for key in keys or ()}
-        return cls(await records.objects(whole) if whole else (), partial, secrets)
+        hooks = [
+            hook for record in filter(None, (whole, *unfinished)) for hook in (await records.manifest(record)).hooks
+        ]
+        return cls(await records.objects(whole) if whole else (), partial, secrets, hooks)
 
 
 class Observer:
@@ -135,9 +142,14 @@ class Observer:
         return [excused(one) if lenient and (one.invalid or one.immutable) else one for one in facts]
 
     async def for_uninstall(self, recorded: Recorded, crds: Sequence[Json]) -> list[ObjectFacts]:
-        """The facts of all objects. The objects of the module's `crds` are data that it leaves, unless they go too."""
+        """The facts of all objects. It notes as data that is left: hooks that hold some, and objects of `crds`."""
         facts = await self.facts(recorded, [])
-        for crd in crds if any(one.kind == SECRET for one in facts) else ():
+        if not any(one.kind == SECRET for one in facts):
+            return facts
+        for ref in {ref_of(hook, self.rules.release.namespace) for hook in recorded.hooks}:
+            if ref.identity[:2] in (CLAIM, VOLUME, NAMESPACE, STATEFUL_SET) and await get_live(self._api, ref):
+                self.rules = replace(self.rules, has_left_data=True)
+        for crd in crds:
             if (live := await get_live(self._api, ref_of(crd, ""))) is not None:
                 objects = await self._objects_of(live, len(facts) + 1)
                 if objects is None or objects - {one.ref.identity for one in facts}:

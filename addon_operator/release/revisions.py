@@ -27,6 +27,7 @@ from addon_operator.release.live import for_each, located, patch_metadata
 from addon_operator.release.observe import Recorded
 from addon_operator.release.progress import NewRevision
 from addon_operator.release.records import ChartVersion, OpenRecord
+from addon_operator.release.state import unknown_fields_warning
 from addon_operator.release.wanted import Refused, Wanted
 from addon_operator.release.writer import Deletions, Writer
 
@@ -90,6 +91,8 @@ class NextRevision:
                     raise
                 raise RevisionFailed([error]) from error
             await self._end(record, facts, None)
+        if warning := unknown_fields_warning(release.history[-1].unknown_fields):
+            log.warn(f"In release {release.key}, {warning}")
         log.info(f"Release {release.key} is at revision {release.history[-1].revision}")
         return change
 

@@ -12,6 +12,7 @@ from addon_operator.chart.inputs import Inputs
 from addon_operator.chart.manifests import Manifest, Ref, checksum, ref_of
 from addon_operator.chart.renderer import off_loop, with_our_labels
 from addon_operator.documents.jsonio import Json
+from addon_operator.documents.paths import strings_in
 from addon_operator.errors import OperatorError
 from addon_operator.release import fields, records
 from addon_operator.release.comparison import Passwords, Renders, compare, is_as_noted, live_secret_values, passwords_of
@@ -19,6 +20,8 @@ from addon_operator.release.decision import Decision, Need, Situation, decide, u
 from addon_operator.release.live import get_live, located, resource_of
 from addon_operator.release.records import Record, Records
 from addon_operator.release.state import Release
+
+_WHOLE = ("deployed", "superseded")
 
 Command = Literal["install", "upgrade", "rollback"]
 
@@ -115,11 +118,20 @@ async def passwords_for(store: Records, release: Release, renders: Renders, *, r
         return Passwords()
     whole, unfinished = unfinished_revisions(release.history)
     known, namespace = [*filter(None, [whole]), *unfinished], release.key.namespace
-    manifests = [await store.manifest(record) for record in known]
-    recorded = secret_values((o for manifest in manifests for o in (*manifest.objects, *manifest.hooks)), namespace)
+    recorded = await _recorded_secret_values(store, [*unfinished, *filter(None, [whole])])
     read_live = partial(live_secret_values, store.api, namespace=namespace)
-    remembered = known[-1].generated if known else frozenset()
+    noted = [record.generated for record in known]
+    remembered = None if None in noted else {key for keys in noted for key in keys or ()}
     return await passwords_of(renders, recorded, remembered, read_live, regenerate=regenerate)
+
+
+async def _recorded_secret_values(store: Records, history: Sequence[Record]) -> dict[SecretKey, bytes]:
+    """The values of the Secrets in these records, where a later one wins."""
+    values: dict[SecretKey, bytes] = {}
+    for record in history:
+        manifest = await store.manifest(record)
+        values |= secret_values((*manifest.objects, *manifest.hooks), record.namespace)
+    return values
 
 
 async def _from_render(store: Records, renders: Renders, passwords: Passwords) -> Wanted:
@@ -150,11 +162,14 @@ async def from_record(store: Records, release: Release, target: Record, command:
         manifest = werf.deployed_on(command, manifest)
     known = (record.generated for record in (target, *reversed(release.history)))
     if generated := next((keys for keys in known if keys is not None), None):
-        present = await store.manifest(release.history[-1])
-        live = await live_secret_values(store.api, manifest, namespace)
-        values = secret_values((*present.objects, *present.hooks), namespace) | dict(live)
+        values = live = dict(await live_secret_values(store.api, manifest, namespace))
+        if not generated <= live.keys():  # then the last revision that had it counts
+            later = [record for record in release.history if record.revision > target.revision]
+            values = await _recorded_secret_values(store, [one for one in later if one.status in _WHOLE]) | live
         kept = {key: values[key] for key in generated if values.get(key)}
-        manifest = await asyncio.to_thread(with_kept_values, manifest, kept, live, namespace)
+        manifest = await asyncio.to_thread(
+            with_kept_values, manifest, kept, live, namespace, strings_in(contents.values)
+        )
     return Wanted(command, manifest, contents.release, generated, target, target.left_out)
 
 

@@ -224,3 +224,10 @@ async def test_an_upgrade_that_is_cut_off_after_any_write_is_finished_by_the_nex
             if not held.hits:
                 break
     assert writes > 8
+
+
+async def test_a_value_that_only_an_upgrade_reads_causes_one_after_an_install(app):
+    app.ship(when("and .Release.IsUpgrade .Values.app.migrate", config_map("migration")))
+    await app.apply(migrate=False)
+    await app.apply(migrate=True)
+    assert app.get("migration")

@@ -181,12 +181,14 @@ async def test_a_hook_that_holds_or_owns_data_is_never_deleted(app):
     hooks = [
         helm_hook(item, "pre-install,pre-upgrade") for item in (claim(), custom("Machine", "vm"), config_map("notes"))
     ]
-    app.ship(*hooks)
+    app.ship(*hooks, secret(password="{{ randAlphaNum 20 }}"))
     await app.apply()
     app.objects.create(owned_by(claim("disk"), app.objects.get(hooks[1])))
     uids = [app.objects.uid(hook) for hook in hooks]
     await app.apply(forced=True)
     assert all(left(app, claim("disk"))) and [app.objects.uid(hook) in uids for hook in hooks] == [True, True, False]
+    await app.uninstall()
+    assert all(left(app, claim(), secret()))
 
 
 async def test_only_secrets_with_generated_values_stay_with_the_data_unless_that_was_never_noted(app):

@@ -1,11 +1,14 @@
 import base64
 import hashlib
+import itertools
+import json
 from urllib.parse import quote_plus
 
 import bcrypt
 import pytest
+import yaml
 
-from addon_operator.chart.generated import generated_keys, secret_values, with_kept_values
+from addon_operator.chart.generated import generated_keys, secret_values, with_kept_values, with_new_ends
 from addon_operator.chart.manifests import Manifest
 from tests.harness.objects import config_map, secret
 
@@ -86,3 +89,43 @@ def test_a_short_value_is_not_replaced_inside_a_word():
     manifest = Manifest([secret(password="1234"), config_map("a", pin="pin=1234", image="sha256:ab1234cd")])
     kept = with_kept_values(manifest, {PASSWORD: b"9876"}, {}, "ns").objects[1]
     assert kept["data"] == {"pin": "pin=9876", "image": "sha256:ab1234cd"}
+
+
+def test_a_salted_hash_of_a_given_password_follows_that_and_keeps_its_salt():
+    def login(salt, password):
+        return [secret(password=salt, hash=hashlib.sha256(f"{salt}{password}".encode()).hexdigest())]
+
+    first, again = (secret_values(login(salt, "new"), "ns") for salt in (NEW, AGAIN))
+    assert generated_keys(first, again, ["new"]) == {PASSWORD}
+    kept = with_kept_values(Manifest(login(NEW, "new")), {PASSWORD: KEPT.encode()}, {}, "ns", ["new"])
+    assert secret_values(kept.objects, "ns") == secret_values(login(KEPT, "new"), "ns")
+
+
+def test_a_value_with_a_random_part_of_its_own_is_generated_though_it_repeats_another():
+    first, again = (
+        secret_values([secret(password=a, both=a + b)], "ns") for a, b in ((NEW, "abcdefghij"), (AGAIN, "klmnopqrst"))
+    )
+    assert len(generated_keys(first, again)) == 2
+
+
+@pytest.mark.parametrize(
+    ("form", "kept", "expected"),
+    [
+        ("bob:%s", "admin:1234", "bob:1234"),
+        ("%s@new", "1234@older", "1234@new"),
+        ("bob:%s", "bob:123456", "bob:123456"),
+        ("a%s", "b1234", "b1234"),
+    ],
+)
+def test_short_text_around_a_kept_value_follows_the_chart(form, kept, expected):
+    assert with_new_ends(kept.encode(), (form % "wxyz").encode(), (form % "abcd").encode()) == expected.encode()
+
+
+@pytest.mark.parametrize(
+    ("new", "kept"), list(itertools.permutations(["plain-password", "{it's <b>\" &x", "a\\b#cdefgh"], 2))
+)
+def test_a_kept_value_is_quoted_as_json_and_yaml_need(new, kept):
+    as_json = json.dumps({"p": new}).replace("<", "\\u003c").replace(">", "\\u003e").replace("&", "\\u0026")
+    manifest = Manifest([secret(password=new), config_map("a", json=as_json, yaml=yaml.safe_dump({"p": new}))])
+    files = with_kept_values(manifest, {PASSWORD: kept.encode()}, {}, "ns").objects[1]["data"]
+    assert json.loads(files["json"]) == yaml.safe_load(files["yaml"]) == {"p": kept}

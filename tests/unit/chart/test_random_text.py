@@ -6,7 +6,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from addon_operator.chart.random_text import differences
+from addon_operator.chart.random_text import differences, with_other_times
 from tests.harness.objects import config_map, having, helm_hook, job, secret
 
 A, B, C = "Qx7LmZp2Vw9k", "r4TnB8yHc1Js", "dF6uK0gWe3Ni"
@@ -35,6 +35,8 @@ def verdict(*values, place=lambda value: config_map("a", key=value)):
         (f"db://{A}@new.example.com", f"db://{B}@new.example.com", f"db://{C}@old.example.org", "changed"),
         (f"db://{A}@a", f"db://{B}@a", f"db://{C}@b", "unsure"),
         (f"a{A}", f"a{B}", f"b{C}", "unsure"),
+        (f"{A}-prod-{B}", f"{B}-prod-{C}", f"{C}-test-{A}", "unsure"),
+        ("2030-01-02", with_other_times("2030-01-02"), "2029-12-31", "unsure"),
         # A salted hash may be of another password, and a time shares its first digits by chance.
         (f"$2a$10${A}", f"$2a$10${B}", f"$2a$10${C}", "unsure"),
         ("a1" * 32, "b2" * 32, "c3" * 32, "unsure"),

@@ -143,6 +143,14 @@ def test_helm_takes_its_client_side_fields_and_those_of_others_that_the_chart_dr
     assert owners([("kubectl", "Update", port)], {"ports": [{"port": 80}]}, {"ports": []}) == {("helm", "Apply"): port}
 
 
+def test_a_failed_revision_changes_an_ignored_field_only_if_it_was_applied():
+    earlier = [workload(1), workload(2)]
+    assert [with_live_values(workload(1), earlier, workload(live), ["/spec/replicas"]) for live in (7, 2)] == [
+        workload(7),
+        workload(1),
+    ]
+
+
 def workload(replicas, *containers):
     spec = {"containers": [{"name": name, "image": image} for name, image in containers]}
     return {"spec": spec | ({} if replicas is None else {"replicas": replicas})}
