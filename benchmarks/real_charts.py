@@ -37,10 +37,11 @@ def _copy(charts: Path, tree: Tree) -> dict[str, Path]:
     return copies
 
 
-def _raise_versions(chart: Path, build: str) -> None:
-    """Charts put their version in a label of every object, and so do their subcharts."""
+def _raise_versions(chart: Path, step: int) -> None:
+    """Charts put their version in a label of every object. A subchart's must go on fitting its dependency."""
     for file in chart.rglob("Chart.yaml"):
-        file.write_text(re.sub(r"(?m)^version: *[\"']?([^\s\"'+]+).*", rf"version: \1+{build}", file.read_text()))
+        version = rf"\1.{100 + step}" if file.parent == chart else rf"\1\2+{step}"
+        file.write_text(re.sub(r"(?m)^version: *[\"']?(v?\d+\.\d+)(\.\d+).*", f"version: {version}", file.read_text()))
 
 
 def _upgrades(copies: dict[str, Path], upgrade: Callable[[list[str], int], None]) -> Figures:
@@ -49,7 +50,7 @@ def _upgrades(copies: dict[str, Path], upgrade: Callable[[list[str], int], None]
 
     def every_object(some: list[str], number: int) -> None:
         for name in some:
-            _raise_versions(copies[name], f"{len(some)}.{number}")
+            _raise_versions(copies[name], 10 * len(some) + number)
         upgrade(some, 0)
 
     return {

@@ -43,6 +43,11 @@ class Chart:
     def path_of(self, name: str) -> str:
         return self.added_from.get(name) or f"{self.source}/{name}".rstrip("/")
 
+    @property
+    def size(self) -> int:
+        """In bytes, with an allowance for handling each file."""
+        return sum(len(content) + 2000 for content in self.files.values())
+
     @cached_property
     def digest(self) -> str:
         hashed = hashlib.sha256()

@@ -99,6 +99,10 @@ class Inputs:
         is_numbered = self._mentions(rb"Revision", rb'\.Revision\b|Release\s+"Revision')
         return is_numbered or self.tells_install_from_upgrade
 
+    def analyse(self) -> object:
+        """Works out what a comparison will ask of the chart, which can be done while Helm renders it."""
+        return self.named_digest, self.may_be_random, self.reads_revision
+
     def digest(self, served: "Served | None") -> str:
         cluster = [served.version, served.apis if self.asks_for_apis else ()] if served else []
         rest = jsonio.dumps([self.chart.digest, self.module.definition.digest, dict(self.labels), cluster])

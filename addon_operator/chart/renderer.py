@@ -118,9 +118,8 @@ class Renderer:
     async def _staged(self, inputs: Inputs) -> AsyncIterator[tuple[Path, list[str]]]:
         """A temporary directory, and the arguments that name the release, its chart and its values."""
         folder = Path(tempfile.mkdtemp(dir=self.helm.scratch, prefix="chart-"))
-        size = sum(len(content) + 2000 for content in inputs.chart.files.values())
         try:
-            await off_loop(size, lambda: inputs.chart.write(folder / "chart", with_crds=inputs.reads_crds))
+            await off_loop(inputs.chart.size, lambda: inputs.chart.write(folder / "chart", with_crds=inputs.reads_crds))
             (folder / "values.json").write_bytes(whole_lines(inputs.values_json))
             namespace, name = inputs.release
             yield (

@@ -40,6 +40,7 @@ class Query:
     labels: str = ""
     fields: str = ""
     metadata_only: bool = False
+    from_cache: bool = False  # the API server's, which may be a moment behind
 
     @property
     def path(self) -> str:
@@ -159,7 +160,7 @@ class Api:
 
     async def pages(self, query: Query, size: int = PAGE_SIZE) -> AsyncIterator[tuple[list[Json], str]]:
         """Each page's objects, with the listing's resourceVersion. A listing that expires midway raises a 410."""
-        params = query.params | {"limit": str(size)}
+        params = query.params | ({"resourceVersion": "0"} if query.from_cache else {"limit": str(size)})
         kind = {"apiVersion": query.resource.api_version, "kind": query.resource.kind}
         while True:
             page = await self.request("GET", query.path, None, params, accept=query.accept("List"))

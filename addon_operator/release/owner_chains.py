@@ -94,9 +94,10 @@ async def read_chains(api: Api, leaving: Sequence[Json], kept: Iterable[Ref]) ->
     is_cluster_wide = "" in namespaces  # only an owner with no namespace can own objects outside its own
     candidates, known = list(leaving), []
     if is_cluster_wide:
-        for resource in (_VOLUMES, NAMESPACES, CRDS):
-            candidates += await reader.listed(Query(resource, metadata_only=True))
-        claims = await reader.listed(Query(CLAIMS, metadata_only=True))
+        # From etcd, each CRD is decoded with all its schemas. One that the cache lacks has no objects yet.
+        kinds = [Query(r, metadata_only=True, from_cache=r is CRDS) for r in (CLAIMS, _VOLUMES, NAMESPACES, CRDS)]
+        claims, *others = await for_each(kinds, reader.listed)
+        candidates += [live for found in others for live in found]
     if not is_cluster_wide or "" in reader.unreadable:
         queries = [Query(CLAIMS, namespace, metadata_only=True) for namespace in sorted(namespaces - {""})]
         claims = [claim for found in await for_each(queries, reader.listed) for claim in found]

@@ -85,7 +85,8 @@ async def examine(store: Records, release: Release, renders: Renders, asked: Ask
     examined, passwords = Examined(decide(seen)), None
     if examined.decision.need is Need.COMPARE:
         assert latest
-        rendered: Manifest = await renders.first()
+        rendered: Manifest
+        rendered, _ = await asyncio.gather(renders.first(), off_loop(inputs.chart.size, inputs.analyse))
         differing: Sequence[Ref] = []
         if not is_as_noted(rendered, latest):
             passwords = await passwords_for(store, release, renders)

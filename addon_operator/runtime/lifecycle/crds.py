@@ -106,10 +106,11 @@ class ShippedCrds:
                 set(files),
             )  # a reload has changed neither them nor their files
             await self._shared.kept.take_back({(*CRD, "", name) for name in last.names})
+            self._read_for = (inputs.chart.digest, inputs.values_json) if inputs else None
         else:
             self.names, self._applied_files = None, set()
-        await self._apply(module, inputs)
-        self._last_applied = _Applied(files, self.names or set(), await crds.generations(self.names or ()))
+            await self._apply(module, inputs)
+            self._last_applied = _Applied(files, self.names or set(), await crds.generations(self.names or ()))
         if inputs and inputs.chart.mentions(_EARLY_KIND.encode()):
             try:
                 await self._apply_conversion_webhooks(inputs)
