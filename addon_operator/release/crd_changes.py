@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from addon_operator.documents import jsonio
 from addon_operator.documents.jsonio import Json
 from addon_operator.documents.paths import ABSENT, find, pointer, with_value
+from addon_operator.kube.discovery import Resource
 
 CREATED_BY = "addon-operator.io/created-by"
 APPLIED = "addon-operator.io/applied"  # JSON Pointers to what the last file set, of the fields that others set too
@@ -42,6 +43,11 @@ def migration_for(crd: Json, live: Json) -> Migration | None:
 def served_versions(crd: Json) -> list[str]:
     """The storage version first."""
     return [version["name"] for version in _storage_first(crd) if version.get("served")]
+
+
+def resource_of_crd(crd: Json, version: str) -> Resource:
+    spec, names = crd["spec"], crd["spec"]["names"]
+    return Resource(f"{spec['group']}/{version}", names["kind"], names["plural"], spec["scope"] == "Namespaced")
 
 
 def storage_version(crd: Json) -> str:

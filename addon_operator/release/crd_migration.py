@@ -10,7 +10,13 @@ from addon_operator.errors import OperatorError
 from addon_operator.kube.api import Api, ApiError, Query, Resource, retry_on_conflict
 from addon_operator.kube.discovery import CRDS
 from addon_operator.kube.mirror import Key, key_of
-from addon_operator.release.crd_changes import Migration, served_versions, storage_version, while_migrating
+from addon_operator.release.crd_changes import (
+    Migration,
+    resource_of_crd,
+    served_versions,
+    storage_version,
+    while_migrating,
+)
 
 STORAGE_SECONDS = 30
 # Nothing tells when a cluster's other API servers have seen a change. Kubernetes gives them this long for a new CRD.
@@ -23,14 +29,14 @@ async def has_objects(api: Api, live: Json) -> bool:
     """True also if no version is served, as then nobody can tell."""
     if not (served := served_versions(live)):
         return True
-    listing = await api.request("GET", _resource(live, served[0]).path(), params={"limit": "1"})
+    listing = await api.request("GET", resource_of_crd(live, served[0]).path(), params={"limit": "1"})
     return bool(listing["items"] or listing["metadata"].get("continue"))
 
 
 async def migrate(api: Api, crd: Json, live: Json, migration: Migration) -> Json:
     """Returns the live CRD, to which the file `crd` can now be applied. With no way to that, it touches nothing."""
     name, between = live["metadata"]["name"], while_migrating(crd, live, migration)
-    target = _resource(live, storage_version(between))
+    target = resource_of_crd(live, storage_version(between))
     if migration.common:
         await _keys(api, target)  # which needs every object to convert
     elif await has_objects(api, live):
@@ -67,7 +73,7 @@ async def _rewrite(api: Api, target: Resource, key: Key, kept: set[str]) -> None
 
 async def _change_storage(api: Api, live: Json, between: Json, target: Resource) -> None:
     """Returns when the API server goes by it. An object that was written before would be in the old version again."""
-    before = await _storage_hash(api, _resource(live, served_versions(live)[0]))
+    before = await _storage_hash(api, resource_of_crd(live, served_versions(live)[0]))
     await api.replace(CRDS, between)
     for _ in range(STORAGE_SECONDS * 5):
         with suppress(ApiError):
@@ -84,8 +90,3 @@ async def _storage_hash(api: Api, resource: Resource) -> str | None:
 
 async def _keys(api: Api, resource: Resource) -> list[Key]:
     return [key_of(object) async for objects, _ in api.pages(Query(resource)) for object in objects]
-
-
-def _resource(crd: Json, version: str) -> Resource:
-    spec, names = crd["spec"], crd["spec"]["names"]
-    return Resource(f"{spec['group']}/{version}", names["kind"], names["plural"], spec["scope"] == "Namespaced")

@@ -12,15 +12,22 @@ from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.kube.api import Api, retry_on_conflict
 from addon_operator.kube.conditions import condition_of, is_true
-from addon_operator.kube.discovery import CRDS
-from addon_operator.kube.transport import delays
+from addon_operator.kube.discovery import CRDS, Served
 from addon_operator.release.change import paused_refusal
-from addon_operator.release.crd_changes import CREATED_BY, applied, migration_for, with_defaults
+from addon_operator.release.crd_changes import (
+    CREATED_BY,
+    applied,
+    migration_for,
+    resource_of_crd,
+    served_versions,
+    with_defaults,
+)
 from addon_operator.release.crd_migration import migrate
 from addon_operator.release.live import for_each
 from addon_operator.settings import Settings
 
 ESTABLISHED_SECONDS = 30
+_READ_EVERY_SECONDS = 2
 
 
 @contextmanager
@@ -31,40 +38,43 @@ def _blamed_on(item: Shipped) -> Iterator[None]:
         raise OperatorError(f"{item.source}: {item.name}: {error}") from None
 
 
+class _NotServed(OperatorError):
+    def __init__(self, name: str, why: str) -> None:
+        super().__init__(f"CRD {name} {why}")
+        self.name = name
+
+
 async def until_served(api: Api, crds: Sequence[Json]) -> None:
-    """Waits until the objects of these live CRDs can be written."""
-    await for_each(crds, partial(_until_established, api))
-    await _until_discovered(api, crds)
+    """Waits until the objects of these live CRDs can be written.
+
+    It goes by discovery, as hooks and helm do. Reading a large CRD costs the API server far more.
+    """
+    loop = asyncio.get_running_loop()
+    waiting, deadline = {crd["metadata"]["name"]: crd for crd in crds}, loop.time() + ESTABLISHED_SECONDS
+    while waiting:
+        for name, live in waiting.items():
+            _check(name, live, is_late=loop.time() > deadline)
+        read_again_at = loop.time() + _READ_EVERY_SECONDS
+        while loop.time() < read_again_at:
+            served = await api.discovery.refresh()
+            if not (waiting := {name: live for name, live in waiting.items() if not _is_among(served, live)}):
+                return
+            await asyncio.sleep(0.1)
+        names = [name for name, live in waiting.items() if not is_true(live, "Established")]
+        waiting = dict(zip(names, await for_each(names, partial(api.get, CRDS, None)), strict=True))
 
 
-async def _until_established(api: Api, live: Json) -> None:
-    name, pauses = live["metadata"]["name"], delays(0.1, 1)
-    deadline = asyncio.get_running_loop().time() + ESTABLISHED_SECONDS
-    while True:
-        if not live or "deletionTimestamp" in live["metadata"]:
-            raise OperatorError(f"CRD {name} is being deleted")
-        if is_true(live, "Established"):
-            return
-        names = condition_of(live, "NamesAccepted")
-        if names.get("status") == "False" or asyncio.get_running_loop().time() > deadline:
-            raise OperatorError(f"CRD {name} is not established: {names.get('message')}")
-        await asyncio.sleep(next(pauses))
-        live = await api.get(CRDS, None, name)
+def _check(name: str, live: Json, *, is_late: bool) -> None:
+    if not live or "deletionTimestamp" in live["metadata"]:
+        raise _NotServed(name, "is being deleted")
+    names = condition_of(live, "NamesAccepted")
+    if not is_true(live, "Established") and (names.get("status") == "False" or is_late):
+        raise _NotServed(name, f"is not established: {names.get('message')}")
 
 
-async def _until_discovered(api: Api, crds: Sequence[Json]) -> None:
-    """Discovery lags a moment behind `Established`, and hooks and helm go by discovery."""
-    specs = [crd["spec"] for crd in crds]
-    apis = {
-        f"{spec['group']}/{v['name']}/{spec['names']['kind']}"
-        for spec in specs
-        for v in spec["versions"]
-        if v["served"]
-    }
-    for pause in (0, 0.05, 0.2, 0.5, 1, 2) if crds else ():
-        await asyncio.sleep(pause)
-        if apis <= {*(await api.discovery.refresh()).apis}:
-            return
+def _is_among(served: Served, crd: Json) -> bool:
+    resources = [resource_of_crd(crd, version) for version in served_versions(crd)]
+    return all(served.find(one.kind, one.api_version) == one for one in resources)
 
 
 class Crds:
@@ -82,7 +92,11 @@ class Crds:
         by_name: dict[str, list[Shipped]] = {}
         for item in crds:
             by_name.setdefault(item.name, []).append(item)
-        await _until_discovered(self._api, await for_each(by_name.values(), self._establish))
+        try:
+            await until_served(self._api, await for_each(by_name.values(), self._apply_in_turn))
+        except _NotServed as error:
+            with _blamed_on(by_name[error.name][-1]):
+                raise
         for item in shipped:
             if not item.is_crd:
                 with _blamed_on(item):
@@ -96,12 +110,10 @@ class Crds:
         after = await self._api.request("PUT", CRDS.path(None, crd["metadata"]["name"]), wanted, {"dryRun": "All"})
         return bool(after["spec"] != live["spec"])
 
-    async def _establish(self, namesakes: list[Shipped]) -> Json:
+    async def _apply_in_turn(self, namesakes: list[Shipped]) -> Json:
         for item in namesakes:
             with _blamed_on(item):
                 live = await retry_on_conflict(partial(self._apply_crd, item.object))
-        with _blamed_on(item):
-            await _until_established(self._api, live)
         return live
 
     async def _apply_crd(self, crd: Json) -> Json:

@@ -8,10 +8,11 @@ from addon_operator.chart.inputs import ReleaseKey
 from addon_operator.chart.manifests import Identity, Manifest, Ref, labels_of, ref_of
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
-from addon_operator.kube.api import Api, ApiError, Query, Resource
+from addon_operator.kube.api import Api, ApiError, Query
 from addon_operator.kube.discovery import CLAIMS, NAMESPACES
 from addon_operator.release.apply import Applier
 from addon_operator.release.change import may_be_replaced
+from addon_operator.release.crd_changes import resource_of_crd, served_versions
 from addon_operator.release.decision import unfinished_revisions
 from addon_operator.release.dry_run import with_dry_runs
 from addon_operator.release.facts import (
@@ -246,12 +247,9 @@ class Observer:
         return facts
 
     async def _objects_of(self, crd: Json, most: int) -> frozenset[Identity] | None:
-        spec = crd["spec"]
-        served = sorted((v for v in spec["versions"] if v["served"]), key=lambda version: not version["storage"])
-        if not served:
+        if not (served := served_versions(crd)):
             return None
-        names = spec["names"]
-        resource = Resource(f"{spec['group']}/{served[0]['name']}", names["kind"], names["plural"], False)
+        resource = resource_of_crd(crd, served[0])
         found: set[Identity] = set()
         try:
             async for objects, _ in self._api.single_attempt(30).pages(Query(resource, metadata_only=True), most):
