@@ -135,14 +135,20 @@ class Renderer:
                 shutil.rmtree(folder, ignore_errors=True)
 
     async def render(
-        self, inputs: Inputs, served: "Served | None", upgrade_to: int | None = None, *, debug: bool = False
+        self,
+        inputs: Inputs,
+        served: "Served | None",
+        upgrade_to: int | None = None,
+        *,
+        with_lookup: bool = True,
+        debug: bool = False,
     ) -> Render:
         """Renders an install, or the upgrade that makes this revision. With no `served` there is no cluster."""
         async with self._staged(inputs) as (folder, release):
             # Helm sees no record but this one, so it lists no Secrets, and it checks no object against the cluster.
             (folder / "records.json").write_bytes(jsonio.dumps(_records_before(inputs.release, upgrade_to)))
             storage = {"HELM_DRIVER": "memory", "HELM_MEMORY_DRIVER_DATA": f"{folder}/records.json"}
-            command = _command(upgrade_to, has_cluster=served is not None, debug=debug)
+            command = _command(upgrade_to, served, with_lookup=with_lookup, debug=debug)
             output = await self.helm.run([*command, *release, "--skip-crds"], _RENDER_SECONDS, storage)
 
         def parse() -> Render:
@@ -165,9 +171,11 @@ class Renderer:
         return render
 
 
-def _command(upgrade_to: int | None, *, has_cluster: bool, debug: bool) -> list[str]:
-    if not has_cluster:
+def _command(upgrade_to: int | None, served: "Served | None", *, with_lookup: bool, debug: bool) -> list[str]:
+    if not served:
         return ["template", "--debug"] if debug else ["template"]
+    if not with_lookup:
+        return ["template", f"--kube-version={served.version}", *(f"--api-versions={api}" for api in served.apis)]
     if debug:  # no other command prints YAML that is invalid
         return ["template", "--debug", "--dry-run=server", *(["--is-upgrade"] if upgrade_to else [])]
     command = ["upgrade", "--reset-values"] if upgrade_to else ["install"]

@@ -16,7 +16,7 @@ from addon_operator.documents.paths import strings_in
 from addon_operator.errors import OperatorError
 from addon_operator.kube.api import APPLY_PATCH, Api, ApiError, Resource
 from addon_operator.release import fields
-from addon_operator.release.managed_fields import MANAGER, handed_over
+from addon_operator.release.managed_fields import MANAGER, empties_a_map, handed_over
 from addon_operator.values.masking import Masker
 
 _MOST_TRIES = 12
@@ -158,7 +158,7 @@ class _Write:
             return await self._create(**params | {"fieldValidation": "Strict"})
         if self.live is None and (self.merges or not self.ref.name):
             return await self._create(**params)
-        if not self.merges:
+        if not (self.merges or (self.live and empties_a_map(self.live, self.earlier, self._body()))):
             if self.live and not self.dry_run:
                 await self._take_fields()
             body = jsonio.for_helm(self._body())

@@ -4,6 +4,7 @@ Nothing here writes.
 """
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
@@ -32,6 +33,7 @@ from addon_operator.release.apply import Applier, Rejected
 from addon_operator.release.live import for_each, get_live, located
 from addon_operator.release.records import DIGEST, HOOKS, MAINTENANCE, NAMED, RENDERED, Contents, Record
 
+_HEX = re.compile("[0-9a-f]{8,}")
 _FLUX_LABELS = ("helm.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/namespace")
 
 
@@ -47,29 +49,29 @@ class Renders:
         timed: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> None:
         self.inputs, self.digest, self.upgrade_to = inputs, inputs.digest(served), upgrade_to
-        self.made: list[Render] = []
+        self._made: list[Render] = []
         self._renderer, self._served, self._timed = renderer, served, timed
 
     async def first(self) -> Render:
-        if not self.made:
-            self.made.append(await self.anew(self.upgrade_to))
-        return self.made[0]
+        if not self._made:
+            self._made.append(await self.anew(self.upgrade_to))
+        return self._made[0]
 
     async def again(self) -> Render:
         """A render that differs from the first in random text alone."""
         await self.first()
-        if len(self.made) == 1 and self.inputs.may_be_random:
-            self.made.append(await self.anew(self.upgrade_to))
-        return self.made[-1]
+        if len(self._made) == 1 and self.inputs.may_be_random:
+            self._made.append(await self.anew(self.upgrade_to))
+        return self._made[-1]
 
     async def anew(self, upgrade_to: int | None) -> Render:
         with self._timed():
             return await self._renderer.render(self.inputs, self._served, upgrade_to)
 
-    async def without_cluster(self) -> Render:
+    async def without_lookup(self) -> Render:
         """An install in which `lookup` finds nothing."""
         with self._timed():
-            return await self._renderer.render(self.inputs, None)
+            return await self._renderer.render(self.inputs, self._served, with_lookup=False)
 
     async def unlike(self, other: Manifest) -> list[Ref]:
         """The objects and hooks in which another manifest surely differs, random text aside."""
@@ -128,7 +130,7 @@ async def passwords_of(
     fresh: SecretValues = {}
     if found or (regenerate and keys - random):
         try:
-            fresh = values_of(await renders.without_cluster())
+            fresh = values_of(await renders.without_lookup())
         except HelmFailed as error:
             if regenerate:
                 raise OperatorError(f"the chart makes no new passwords without those that it finds: {error}") from error
@@ -214,11 +216,12 @@ async def compare(
                     return Comparison(of_upgrade, rendered)
             first, again = as_recorded, first if inputs.may_be_random else as_recorded
     again = await prepared(await renders.again()) if again is None else again
-    found = differences(
-        first, with_other_times(again) if inputs.reads_time and is_unchanged else again, theirs, namespace
-    )
+    again = with_other_times(again) if inputs.reads_time and is_unchanged else again
+    certain, possible = differences(first, again, theirs, namespace)
+    if certain and inputs.calls_lookup and inputs.may_be_random and await _once_random(renders, (first, again, theirs)):
+        certain = []
     # Where renders cannot tell, a needless upgrade costs little, and a missed one is a wrong result.
-    real = sorted({*found.certain, *(() if is_unchanged else found.possible)})
+    real = sorted({*certain, *(() if is_unchanged else possible)})
     return Comparison(real, rendered, has_random_text=not real)
 
 
@@ -280,19 +283,38 @@ async def _still_left_out(api: Api, rendered: Manifest, latest: Record) -> Mappi
     return dict(await for_each(objects, ask))
 
 
-async def settled_render(api: Api, renders: Renders, applied: Manifest) -> Manifest | None:
-    """After a change: a new render, if it differs from what was applied only where that was random text.
+async def _once_random(renders: Renders, forms: Sequence[Sequence[Json]]) -> bool:
+    """Whether a record differs only in checksums that were random when `lookup` found nothing yet.
 
-    A password that the chart finds again by `lookup` is random no more, and neither is a checksum of it. Two later
-    renders agree on that checksum, and so cannot show that the release's other one is as good.
+    `forms` are two renders and the record. The renders find the chart's password, and so agree on its checksum.
     """
-    inputs, namespace = renders.inputs, renders.inputs.release.namespace
-    if not inputs.calls_lookup or len(renders.made) < 2 or renders.made[0].checksum == renders.made[1].checksum:
-        return None
-    now = await renders.anew((renders.upgrade_to or 1) + 1)
-    now = await without_copied_fields(api, now, applied.objects, namespace)
-    again, later = ([*map(fields.normalised, render.objects)] for render in (renders.made[1], now))
-    return None if differences(applied.objects, again, later, namespace).certain else now
+    namespace = renders.inputs.release.namespace
+
+    def checksums(objects: Sequence[Json]) -> dict[tuple[Ref, str], str]:
+        return {
+            (ref_of(object, namespace), name): value
+            for object in objects
+            for name, path, value in fields.fields_of(object)
+            if isinstance(value, str) and ("annotations" in path or _HEX.fullmatch(value))
+        }
+
+    def agree_without(left_out: Collection[tuple[Ref, str]]) -> bool:
+        def rest(object: Json) -> Json:
+            own = ref_of(object, namespace)
+            return fields.without_fields(object, {name for ref, name in left_out if ref == own})
+
+        first, again, recorded = ([*map(rest, objects)] for objects in forms)
+        return not differences(first, again, recorded, namespace).certain
+
+    rendered, recorded = checksums(forms[0]), checksums(forms[2])
+    changed = [key for key, value in rendered.items() if recorded.get(key, value) != value]
+    if not changed or not agree_without(changed):
+        return False
+    try:
+        one, other = [checksums((await renders.without_lookup()).without_tests) for _ in range(2)]
+    except HelmFailed:  # it insists on finding something
+        return False
+    return agree_without([key for key in changed if one.get(key) != other.get(key)])
 
 
 async def without_copied_fields(api: Api, rendered: Render, recorded: Sequence[Json], namespace: str) -> Render:

@@ -41,6 +41,18 @@ def handed_over(live: Json, earlier: Sequence[Json], wanted: Json) -> list[Json]
     return [entry | {"fieldsV1": ours}, *others]
 
 
+def empties_a_map(live: Json, earlier: Sequence[Json], wanted: Json) -> bool:
+    """Whether an apply would take our last fields from a map that is to stay as `{}`. It would leave null there."""
+
+    def empties(fields: Json, value: Json) -> bool:
+        if value == {}:
+            return bool(fields.keys() - {"."})
+        return any(empties(below, _child(value, key)) for key, below in fields.items() if below)
+
+    entries = handed_over(live, earlier, wanted) or live["metadata"].get("managedFields") or ()
+    return any(empties(entry.get("fieldsV1") or {}, wanted) for entry in entries if entry["manager"] == MANAGER)
+
+
 def _split(fields: Json, earlier: Sequence[Json], wanted: Json) -> tuple[Json, Json]:
     """Parts a manager's fields into those that only the earlier forms set, and the rest."""
     dropped, rest = {}, {}

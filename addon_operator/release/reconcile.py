@@ -16,7 +16,7 @@ from addon_operator.documents.paths import ABSENT, find
 from addon_operator.errors import InvalidInput
 from addon_operator.release import records, wait
 from addon_operator.release.change import Change
-from addon_operator.release.comparison import Renders, settled_render
+from addon_operator.release.comparison import Renders
 from addon_operator.release.decision import Decision, Need
 from addon_operator.release.helm_hooks import HookFailed
 from addon_operator.release.live import for_each, patch_metadata
@@ -104,11 +104,7 @@ class Reconciliation:
             writer, wanted, labels, forced=self.asked.forced, is_paused=self.is_paused, is_outdated=self._is_outdated
         )
         with writer.progress.timed("upgrade"):
-            change = await revision.make()
-        with suppress(HelmFailed, InvalidInput):  # the revision stands; the next run says what is wrong
-            if now := await settled_render(writer.api, self._renders, wanted.manifest):
-                await writer.label({records.RENDERED: now.checksum})
-        return change
+            return await revision.make()
 
     async def _note_inputs(self, examined: Examined) -> None:
         """Notes on the last record that it holds for these inputs too, and takes an adopted release as it is."""

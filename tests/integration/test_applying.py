@@ -75,6 +75,21 @@ async def test_a_deployment_changes_to_recreate(app):
     assert app.objects.get(web)["spec"]["strategy"] == {"type": "Recreate"}
 
 
+async def test_a_map_that_loses_its_last_field_stays_as_an_empty_one(app):
+    def ship(**filled):
+        widget = app.objects.widget("own", selfSigned=filled, items=[{"name": "a", "inner": filled}])
+        web = deployment(securityContext={"runAsUser": 1} if filled else {})
+        app.ship(crd(f"{app.namespace}.example.com", "v1"), widget, web)
+        return widget
+
+    ship(level=1)
+    await app.apply()
+    widget = ship()
+    await app.apply()
+    assert app.objects.get(widget)["spec"] == widget["spec"]
+    assert container(app)["securityContext"] == {} and app.objects.get(deployment())["metadata"]["generation"] == 2
+
+
 async def test_an_unknown_field_is_left_out_until_its_crd_has_it_and_a_null_is_dropped(app):
     def kind(*names):
         definition = crd(f"{app.namespace}.example.com", "v1")

@@ -1,6 +1,9 @@
 """A chart that looks up its own objects, as Grafana's does."""
 
+import pytest
+
 from tests.harness import crd
+from tests.harness.objects import Objects, config_map
 
 TEMPLATE = """\
 {{- define "password" }}
@@ -28,14 +31,23 @@ spec:
   {{- end }}
 """
 
+# As in Harbor's chart, no two renders are the same even after the install.
+ALWAYS_RANDOM = """\
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: other, annotations: {token: "{{ randAlphaNum 12 }}"}}
+"""
 
-def test_finding_its_own_objects_makes_no_revision_but_a_change_of_them_does(op, tree, cluster):
+
+@pytest.mark.parametrize("more", ["", ALWAYS_RANDOM], ids=["settles", "stays-random"])
+def test_finding_its_own_objects_makes_no_revision_but_a_change_of_them_does(op, tree, cluster, more):
     def revisions_after_a_restart():
         op.stop()
         op.start()
         return len(op.revisions("app"))
 
-    tree.module("app", template=TEMPLATE)
+    tree.module("app", template=TEMPLATE + more)
     op.start()
     assert revisions_after_a_restart() == 1
     cluster.patch(f"/api/v1/namespaces/{op.namespace}/persistentvolumeclaims/data", {"spec": {"volumeName": "bound"}})
@@ -45,6 +57,20 @@ def test_finding_its_own_objects_makes_no_revision_but_a_change_of_them_does(op,
     cluster.patch(f"{op.secrets}/admin", {"stringData": {"password": "set by hand"}})
     assert revisions_after_a_restart() == 2
     assert op.configmap("consumer")["data"] != checksum
+
+
+def test_a_checksum_of_something_that_it_finds_is_no_random_text(op, tree, cluster):
+    found = """\
+  annotations: {theirs: "{{ (lookup "v1" "ConfigMap" .Release.Namespace "theirs").data | toJson | sha256sum }}"}
+"""
+    tree.module(
+        "app", template=TEMPLATE.replace("metadata: {name: consumer}\n", f"metadata:\n  name: consumer\n{found}")
+    )
+    op.start()
+    op.stop()
+    Objects(cluster, op.namespace).create(config_map("theirs", a="1"))
+    op.start()
+    assert len(op.revisions("app")) == 2
 
 
 def test_a_random_hook_and_a_read_of_crds_make_neither_revision_nor_warning(op, tree):
