@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from addon_operator.chart.inputs import ReleaseKey
-from addon_operator.chart.manifests import Identity, Manifest, Ref, labels_of, ref_of
+from addon_operator.chart.manifests import Identity, Manifest, Ref, is_custom, labels_of, ref_of
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import OperatorError
 from addon_operator.kube.api import Api, ApiError, Query
@@ -89,7 +89,9 @@ class Observer:
         namespace, discovery = self.rules.release.namespace, self._api.discovery
         served = await discovery.served()
         refs = [ref_of(object, namespace) for object in (*recorded.whole, *recorded.partial, *wanted)]
-        if not all(served.find(ref.kind, ref.api_version) for ref in refs):
+        # A CRD may have dropped the version of an object that leaves, which would then seem to be gone.
+        dropped = {*refs} - {ref_of(object, namespace) for object in wanted}
+        if any(map(is_custom, dropped)) or not all(served.find(ref.kind, ref.api_version) for ref in refs):
             served = await discovery.refresh()
         listed: dict[Identity, ObjectFacts] = {}
         for at, object in enumerate((*recorded.whole, *recorded.partial)):

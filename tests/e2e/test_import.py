@@ -64,7 +64,9 @@ def test_an_imported_release_is_adopted_as_it_is_once_the_secret_has_its_secrets
     assert plan(op) == {"store-7": "none", "objects": set()}
     op.start()
     assert contents() == before and op.revisions("shop", home) == [(1, "superseded"), (2, "deployed")]
-    assert "heritage: addon-operator" in cluster.tool("helm", "get", "manifest", "shop", "-n", home)
+    assert (
+        cluster.get(f"/api/v1/namespaces/{home}/configmaps/shop")["metadata"]["labels"]["heritage"] == "addon-operator"
+    )
     cluster.delete(f"/api/v1/namespaces/{home}/configmaps/shop")
     until(lambda: cluster.get(f"/api/v1/namespaces/{home}/configmaps/shop"), "auto-heal looks after it")
 

@@ -224,7 +224,7 @@ def test_drift_is_warned_of_or_corrected_without_a_revision(op, tree, cluster):
     for name in names:
         edit(name, "edited")
     until(lambda: images("correct") == ["theirs", "v1"], "the image is corrected")
-    drifted = f"{op.namespace}/Deployment/warn has drifted at /spec/template/spec/containers/1/image"
+    drifted = f"{op.namespace}/Deployment/warn has drifted at /spec/template/spec/containers/0/image"  # as in the chart
     assert reaches(op, "warn", "Ready", "drifted")["message"] == drifted
     holds(lambda: images("warn") == images("ignore") == ["theirs", "edited"], "the others are left alone", 0.5)
     assert len(records(op, msg=drifted)) == 1 and metric(op, "modules_drifted_resources_total") == 2

@@ -145,7 +145,10 @@ def written(cluster):
     for event in writes_of_clients(cluster):
         target = event["objectRef"]
         if target["resource"] in KINDS:
-            verbs[target["resource"], target["name"]].add(event["verb"].replace("update", "patch"))
+            is_new = event["responseStatus"]["code"] == 201  # a server-side apply is a patch, whatever it does
+            verbs[target["resource"], target["name"]].add(
+                "create" if is_new else event["verb"].replace("update", "patch")
+            )
     return verbs
 
 

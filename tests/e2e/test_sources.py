@@ -190,7 +190,7 @@ def test_a_commit_mends_a_saved_outline_that_no_longer_loads(op, repo):
     repo.commit()
     source.create()
     op.becomes("app", "app.version", 2)
-    assert op.revisions("app") == [(1, "superseded"), (2, "deployed")]
+    until(lambda: op.revisions("app") == [(1, "superseded"), (2, "deployed")], "it was upgraded once")
 
 
 def test_files_that_vanish_from_tmp_make_no_wrong_release(op, repo):

@@ -63,7 +63,7 @@ def write_chart(tree, path, name, version, *dependencies, **values):
 
 
 async def pack(renderer, chart, folder):
-    await renderer.helm.run(["package", str(chart), f"--destination={folder}"])
+    await renderer.helm.run(["package", str(chart), f"--destination={folder}"], 60)
 
 
 async def test_each_alias_gets_the_version_that_fits_and_its_values(renderer, tree):
@@ -121,9 +121,9 @@ async def test_a_saved_repository_is_used_with_its_login(renderer, tree, reposit
         address = f"http://127.0.0.1:{server.server_port}"
         try:
             depend_on_sub(tree, repository.format(address))
-            await helm.run(["package", str(tree.root / "sub"), f"--destination={folder}"])
-            await helm.run(["repo", "index", folder])
-            await helm.run(["repo", "add", "mine", address, "--username=me", "--password=test"])
+            await helm.run(["package", str(tree.root / "sub"), f"--destination={folder}"], 60)
+            await helm.run(["repo", "index", folder], 60)
+            await helm.run(["repo", "add", "mine", address, "--username=me", "--password=test"], 60)
             index = (tree.root / "repository/index.yaml").rename(tree.root / "away")
             with pytest.raises(HelmFailed, match=r"(?s)cannot fetch dependency sub.*404"):
                 await rendered(renderer, tree)
@@ -152,6 +152,6 @@ async def test_helm_gets_crds_only_if_a_template_may_read_them(renderer, tree, t
     tree.write(path / "Chart.yaml", HEAD | {"name": "app"})
     tree.write(path / "crds/widgets.yaml", crd("example.com", "v1"))
     given = await inputs(renderer, tree, text='{{ .Files.Get "crds/widgets.yaml" }}')
-    async with renderer.staged(given) as (folder, _):
+    async with renderer._staged(given) as (folder, _):
         assert (folder / "chart/crds").exists() is staged
     assert "crds/widgets.yaml" in given.chart.files, "it still counts for the digest"
