@@ -1,6 +1,6 @@
 """Errors whose text is meant for users. They are shown without a traceback; any other exception is our bug."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from os import PathLike
 
@@ -47,6 +47,11 @@ def describe(error: BaseException) -> str:
     if isinstance(error, OperatorError | OSError):
         return str(error) or type(error).__name__
     return f"internal error: {type(error).__name__}: {error}"
+
+
+def first_few(texts: Sequence[str], most: int = 5) -> str:
+    """For a message, such as `a, b and 3 more`."""
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
 
 
 def folded(key: str) -> str:

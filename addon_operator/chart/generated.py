@@ -6,13 +6,14 @@ import json
 import re
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from itertools import permutations, takewhile
+from itertools import permutations
 from typing import TypeVar
 from urllib.parse import quote_plus
 
 import bcrypt
 
 from addon_operator.chart.manifests import Manifest, is_secret, ref_of
+from addon_operator.chart.random_text import shared_ends
 from addon_operator.documents import yamlio
 from addon_operator.documents.jsonio import Json
 from addon_operator.errors import InvalidInput
@@ -64,12 +65,8 @@ def generated_keys(
 
 def with_new_ends(kept: bytes, first: bytes, again: bytes) -> bytes:
     """A kept value, with the short text that two renders now have before or after its random part, as in `user:…`."""
-    start = _STEADY_START.match(
-        bytes(a for a, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, again, strict=False)))
-    )
-    end = _STEADY_START.match(
-        bytes(a for a, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first[::-1], again[::-1], strict=False)))
-    )
+    head, tail = shared_ends(first, again)
+    start, end = _STEADY_START.match(head), _STEADY_START.match(tail[::-1])
     before, after = start[0] if start else b"", end[0][::-1] if end else b""
     size = len(first) - len(before) - len(after)
     if kept.endswith(after) and not kept.startswith(before):

@@ -8,8 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from enum import IntEnum
-from itertools import takewhile
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, AnyStr, NamedTuple
 
 from addon_operator.chart.manifests import Ref, hook_events, ref_of
 from addon_operator.documents.jsonio import Json, same
@@ -116,7 +115,7 @@ def _likeness_of_lines(first: str, second: str, other: str, *, is_annotation: bo
     if first == second:
         return _Likeness.CHANGED
     lines = first, second, other
-    start, end = _shared_ends(first, second)
+    start, end = shared_ends(first, second)
     # One word with nothing steady in it. A digest may be of a changed value, unless it is there to restart pods.
     is_one_word = all(re.fullmatch(r"[A-Za-z0-9-]+", line) and len(line) == len(first) for line in lines)
     runs = [[line[at : at + 3] for line in lines] for at in range(len(first) - 2)] if is_one_word else []
@@ -130,14 +129,17 @@ def _likeness_of_lines(first: str, second: str, other: str, *, is_annotation: bo
         return _Likeness.SAME
     # The digits of two times agree in part, and those of a third need not.
     first, second, other = (re.sub(r"[0-9]+", "0", line) for line in lines)
-    start, end = _shared_ends(first, second)
+    start, end = shared_ends(first, second)
     has_the_steady_text = other.startswith(start[:-_EQUAL_BY_CHANCE]) and other.endswith(end[_EQUAL_BY_CHANCE:])
     return _Likeness.UNSURE if has_the_steady_text else _Likeness.CHANGED
 
 
-def _shared_ends(first: str, second: str) -> tuple[str, str]:
-    def start(one: str, other: str) -> str:
-        return "".join(a for a, _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False)))
+def shared_ends(first: AnyStr, second: AnyStr) -> tuple[AnyStr, AnyStr]:
+    """What both start with, and what both end with."""
+
+    def start(one: AnyStr, other: AnyStr) -> AnyStr:
+        shorter = min(len(one), len(other))
+        return one[: next((at for at in range(shorter) if one[at] != other[at]), shorter)]
 
     return start(first, second), start(first[::-1], second[::-1])[::-1]
 

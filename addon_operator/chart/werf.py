@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from addon_operator.chart.manifests import HOOK, Manifest, annotation_words, annotations_of, ref_of, with_entries
 from addon_operator.documents.jsonio import Json
+from addon_operator.errors import first_few
 
 M = TypeVar("M", bound=Manifest)
 
@@ -96,5 +97,4 @@ def not_honoured(objects: Iterable[Json], *, use_nelm: bool) -> str:
         for key in annotations_of(object)
         if (name := key.removeprefix("werf.io/")) != key and not _is_honoured(object, name, use_nelm=use_nelm)
     ]
-    more = f" and {len(found) - 5} more" if len(found) > 5 else ""
-    return f"the operator ignores {', '.join(found[:5])}{more}" if found else ""
+    return f"the operator ignores {first_few(found)}" if found else ""

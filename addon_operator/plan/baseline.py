@@ -9,6 +9,7 @@ from addon_operator.chart.inputs import Inputs
 from addon_operator.chart.manifests import Manifest
 from addon_operator.documents.jsonio import Json
 from addon_operator.documents.paths import differing, dotted
+from addon_operator.errors import first_few
 from addon_operator.modules.catalog import Module
 from addon_operator.plan.checkout import Checkout
 from addon_operator.plan.report import ModuleAction
@@ -59,8 +60,7 @@ def what_changed(old: tuple[str, Json], new: tuple[str, Json]) -> str:
     paths = differing(old[1], new[1])
     parts = [f"chart {old[0]} becomes {new[0]}"] if old[0] != new[0] else []
     if paths:
-        more = f" and {len(paths) - 3} more" if len(paths) > 3 else ""
-        parts.append(f"{', '.join(map(dotted, paths[:3]))}{more} changed")
+        parts.append(f"{first_few([*map(dotted, paths)], 3)} changed")
     return "; ".join(parts)
 
 

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from addon_operator.chart.manifests import Ref
-from addon_operator.errors import OperatorError
+from addon_operator.errors import OperatorError, first_few
 from addon_operator.release.records import DIGEST, REJECTED, RENDERED, UNCHECKED, UNPROVEN, Record
 
 
@@ -80,8 +80,7 @@ def _against_adopting(seen: Situation, latest: Record) -> Decision | None:
 
 
 def listed(refs: Sequence[Ref], most: int = 5) -> str:
-    more = f" and {len(refs) - most} more" if len(refs) > most else ""
-    return ", ".join(ref.title for ref in refs[:most]) + more
+    return first_few([ref.title for ref in refs], most)
 
 
 def _whole(history: Sequence[Record]) -> list[Record]:

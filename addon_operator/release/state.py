@@ -8,6 +8,7 @@ from addon_operator.chart import manifests, werf
 from addon_operator.chart.inputs import ReleaseKey
 from addon_operator.chart.manifests import Manifest, Ref, ref_of
 from addon_operator.documents.jsonio import Json
+from addon_operator.errors import first_few
 from addon_operator.kube.api import ApiError
 from addon_operator.modules.catalog import Module
 from addon_operator.release.decision import unfinished_revisions
@@ -51,8 +52,7 @@ class Revision:
 
 def unknown_fields_warning(by_object: Mapping[str, Sequence[str]]) -> str:
     found = [f"{name} of {title}" for title, names in sorted(by_object.items()) for name in names]
-    more = f" and {len(found) - 5} more" if len(found) > 5 else ""
-    return f"unknown fields are left out: {', '.join(found[:5])}{more}" if found else ""
+    return f"unknown fields are left out: {first_few(found)}" if found else ""
 
 
 def _expires(ref: Ref, object: Json) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from addon_operator.documents.jsonio import Json, same
 from addon_operator.documents.merge import merge
-from addon_operator.documents.paths import ABSENT, Steps, dotted, find, leaves, pointer
+from addon_operator.documents.paths import ABSENT, Steps, dotted, find, leaves, pointer, strings_in
 from addon_operator.errors import InvalidInput, InvalidInputs
 from addon_operator.values import dynamic
 from addon_operator.values.keys import GLOBAL
@@ -230,8 +230,4 @@ def _entries(value: Json) -> Iterator[tuple[str, Json]]:
 
 
 def texts_in(value: Json) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from texts_in(item)
-    elif value is not None and value != "" and not isinstance(value, bool):
-        yield str(value)
+    return filter(None, strings_in(value))
